@@ -1,0 +1,3 @@
+from hyperstrip.cli import main
+
+raise SystemExit(main())

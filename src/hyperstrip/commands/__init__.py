@@ -1,0 +1,1 @@
+"""The subcommands of `hyperstrip`, one module each."""

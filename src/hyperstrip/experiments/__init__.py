@@ -1,0 +1,1 @@
+"""Training runs: their specs, models, loop, records, sweeps and statistics."""

@@ -1,0 +1,57 @@
+"""A run's whole state between two epochs, as bytes that can be stored or sent to a worker."""
+
+import io
+import pickle
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hyperstrip.errors import HyperstripError
+from hyperstrip.experiments.records import NewerFormatError, Record
+from hyperstrip.experiments.spec import RunSpec
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    record: Record
+    model: dict[str, torch.Tensor]
+    optimizer: dict[str, Any] | None  # None once the run has ended
+
+    def to_bytes(self) -> bytes:
+        buffer = io.BytesIO()
+        torch.save(vars(self) | {"record": self.record.to_json()}, buffer)
+        return buffer.getvalue()
+
+    @staticmethod
+    def from_bytes(content: bytes) -> "Checkpoint":
+        fields = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+        return Checkpoint(Record.from_json(fields["record"]), fields["model"], fields["optimizer"])
+
+
+def checkpoint_path(runs_dir: Path, spec: RunSpec) -> Path:
+    """Where the run's latest state is kept; after its last epoch, the final weights."""
+    return runs_dir / "checkpoints" / spec.dataset / f"{spec.name}.pt"
+
+
+def read_checkpoint(runs_dir: Path, spec: RunSpec) -> Checkpoint | None:
+    path = checkpoint_path(runs_dir, spec)
+    if not path.exists():
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch.load alone ignores the checksums
+            if archive.testzip():
+                raise ValueError("a checksum fails")
+        checkpoint = Checkpoint.from_bytes(path.read_bytes())
+        if checkpoint.record.spec != spec:
+            raise ValueError(f"it holds another run, {checkpoint.record.spec.name}")
+    except NewerFormatError:
+        raise HyperstripError(f"the checkpoint {path} needs a newer hyperstrip") from None
+    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, KeyError) as e:
+        raise HyperstripError(
+            f"the checkpoint {path} is damaged ({str(e).splitlines()[0]}). Delete it, and the "
+            "sweep starts that run again."
+        ) from e
+    return checkpoint

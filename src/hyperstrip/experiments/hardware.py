@@ -1,0 +1,81 @@
+"""The device that trains, and what a record says about it."""
+
+import platform
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from hyperstrip.errors import HyperstripError
+from hyperstrip.files import CHECKOUT
+
+
+def find_device(name: str, argument: str = "device") -> torch.device:
+    """The named device, which must exist: there is no silent fall-back to the CPU."""
+    name = str(name).strip().lower()
+    if not re.fullmatch(r"cpu|cuda(:\d{1,2})?", name):
+        raise HyperstripError(f"{argument} must be cpu, cuda or cuda:N, not {name!r}")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise HyperstripError(
+            f"{argument} {name} was asked for, but torch {torch.__version__} sees "
+            f"{torch.cuda.device_count()} CUDA devices. Use a machine with a GPU and a CUDA "
+            "build of torch, or choose cpu."
+        )
+    return device
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware itself computes in bfloat16; emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def repeatable() -> Iterator[None]:
+    """One thread and deterministic kernels, so that a run does not depend on its neighbours."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def provenance(device: torch.device, bf16: bool = False) -> dict[str, str]:
+    return {
+        "commit": _commit(),
+        "torch": str(torch.__version__),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else _processor(),
+        "precision": "bfloat16" if bf16 else "float32",
+    }
+
+
+@cache
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    name = model[1] if model else platform.machine()
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()})"
+
+
+@cache
+def _commit() -> str:
+    """The checkout's commit, marked -dirty if src/ differs from it."""
+    if CHECKOUT is None or not (CHECKOUT / ".git").exists():
+        return "unknown"
+
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(["git", *arguments], cwd=CHECKOUT, text=True).strip()
+
+    try:
+        dirty = git("status", "--porcelain", "src")
+        return git("rev-parse", "--short=12", "HEAD") + ("-dirty" if dirty else "")
+    except (OSError, subprocess.CalledProcessError):
+        return "unknown"

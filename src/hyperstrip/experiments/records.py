@@ -1,0 +1,108 @@
+"""Run records: one JSON file for each run that has ended."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from hyperstrip.errors import HyperstripError
+from hyperstrip.experiments.spec import RunSpec
+from hyperstrip.files import write_atomically
+
+FORMAT = 1
+_SHARES = ("train_accuracy", "test_accuracy", "below_0", "above_1", "above_2")
+_METRICS = (*_SHARES, "train_loss", "test_loss", "never_positive")
+
+Epoch = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Record:
+    spec: RunSpec
+    status: str  # finished or diverged; in a checkpoint also running
+    history: list[Epoch]
+    learned: dict[str, float | None]  # a learnable activation's last coefficients
+    provenance: dict[str, Any]
+
+    @property
+    def accuracy(self) -> float:
+        """The run's result: test accuracy after its last epoch, never its best."""
+        return self.history[-1]["test_accuracy"]
+
+    def to_json(self) -> str:
+        """One line for each field and each epoch, which keeps a record small and readable."""
+        fields = {"format": FORMAT} | asdict(self)
+        epochs = ",\n".join(f"  {json.dumps(e, allow_nan=False)}" for e in fields.pop("history"))
+        lines = "".join(f' "{key}": {json.dumps(value)},\n' for key, value in fields.items())
+        return f'{{\n{lines} "history": [\n{epochs}\n ]\n}}\n'
+
+    @staticmethod
+    def from_json(text: str | bytes) -> "Record":
+        fields = json.loads(text)
+        if fields["format"] != FORMAT:
+            raise NewerFormatError(fields["format"])
+        return Record(
+            RunSpec(**fields["spec"]),
+            fields["status"],
+            fields["history"],
+            fields.get("learned", {}),
+            fields["provenance"],
+        )
+
+
+class NewerFormatError(Exception):
+    """The file is whole, but this release cannot read its format."""
+
+
+def stored(value: float) -> float | None:
+    """A measurement as a record holds it: six digits, and None if it is not finite."""
+    return float(f"{value:.6g}") if math.isfinite(value) else None
+
+
+def record_path(runs_dir: Path, spec: RunSpec) -> Path:
+    return runs_dir / spec.dataset / f"{spec.name}.json"
+
+
+def write_record(runs_dir: Path, record: Record) -> None:
+    write_atomically(record_path(runs_dir, record.spec), record.to_json().encode())
+
+
+def read_record(path: Path) -> Record:
+    try:
+        record = Record.from_json(path.read_bytes())
+        _check_history(record)
+    except NewerFormatError as error:
+        raise HyperstripError(
+            f"the record {path} has format {error}, and this release reads format {FORMAT}. "
+            "Upgrade hyperstrip."
+        ) from None
+    except (ValueError, KeyError, TypeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise HyperstripError(
+            f"the record {path} is damaged ({cause}). Restore it, or delete it and run the "
+            "sweep again."
+        ) from error
+    if path.stem != record.spec.name:
+        raise HyperstripError(
+            f"the record {path} holds another run, {record.spec.name}. Give it that name, or "
+            "delete it if it is a copy."
+        )
+    return record
+
+
+def _check_history(record: Record) -> None:
+    least = {"finished": record.spec.epochs, "diverged": 1}.get(record.status, math.inf)
+    if not least <= len(record.history) <= record.spec.epochs:
+        raise ValueError(f"status {record.status!r} after {len(record.history)} epochs")
+    for epoch in record.history:
+        for name in _METRICS:
+            value = epoch[name]
+            if not (0 <= value <= 1 if name in _SHARES else value is None or value >= 0):
+                raise ValueError(f"{name} is {value!r}")
+
+
+def find_records(runs_dir: Path, specs: list[RunSpec]) -> list[Record]:
+    """The records that exist of these runs, in the same order."""
+    paths = (record_path(runs_dir, spec) for spec in specs)
+    return [read_record(path) for path in paths if path.exists()]

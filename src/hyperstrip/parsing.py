@@ -1,0 +1,87 @@
+"""Turn what people type, on a command line or after papermill's -p, into values."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, TypeVar
+
+from hyperstrip.errors import HyperstripError
+
+T = TypeVar("T")
+
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def flag(value: Any, name: str) -> bool:
+    try:
+        return _FLAGS[str(value).strip().lower()]
+    except KeyError:
+        raise HyperstripError(f"{name} must be true or false, not {value!r}") from None
+
+
+def number(value: Any, name: str) -> float:
+    """A finite float; a fraction such as 1/255 counts."""
+    try:
+        if isinstance(value, str) and "/" in value:
+            above, below = value.split("/")
+            result = float(above) / float(below)
+        else:
+            result = float(value)
+    except (TypeError, ValueError, ZeroDivisionError, OverflowError):
+        result = math.nan
+    if isinstance(value, bool) or not math.isfinite(result):
+        raise HyperstripError(f"{name} must be a finite number, not {value!r}")
+    return result
+
+
+def positive(value: Any, name: str) -> float:
+    result = number(value, name)
+    if result <= 0:
+        raise HyperstripError(f"{name} must be above 0, not {value!r}")
+    return result
+
+
+def whole(value: Any, name: str, least: int = 0, most: int = 2**53) -> int:
+    result = number(value, name)
+    if not result.is_integer() or result < least:
+        raise HyperstripError(f"{name} must be a whole number, at least {least}, not {value!r}")
+    if result > most:
+        raise HyperstripError(f"{name} must be at most {most:,}, not {value!r}")
+    return int(result)
+
+
+def count(value: Any, name: str) -> int:
+    return whole(value, name, least=1)
+
+
+def items(value: Any, name: str, convert: Callable[[Any, str], T]) -> list[T]:
+    """A flat list from `10`, `10,32`, `[10, 32]`, `10 32` or real (nested) sequences."""
+    parts = _flatten(value)
+    if not parts:
+        raise HyperstripError(f"{name} needs at least one value")
+    return [convert(part, name) for part in parts]
+
+
+def _flatten(value: Any) -> list[Any]:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, str):
+        text = re.sub(r"""[\[\]()'"]""", "", value)
+        # A space separates numbers, but belongs to a name such as "leaky relu".
+        parts = re.split(r"[,;]|\s+(?=[-+]?\.?\d)", text)
+        return [part.strip() for part in parts if part.strip()]
+    if isinstance(value, Iterable):
+        return [part for entry in value for part in _flatten(entry)]
+    return [value]
+
+
+def choice(value: Any, name: str, known: Collection[str]) -> str:
+    """The entry of `known` that `value` spells, whatever its case and separators."""
+
+    def letters(text: str) -> str:
+        return re.sub(r"[\s_-]", "", text).lower()
+
+    for entry in known:
+        if letters(entry) == letters(str(value)):
+            return entry
+    raise HyperstripError(f"unknown {name} {value!r}; choose from {', '.join(known) or 'none'}")

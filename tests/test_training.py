@@ -1,0 +1,136 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from hyperstrip.activations import BENCHMARKED, activation
+from hyperstrip.experiments import hardware, models, training
+from hyperstrip.experiments.checkpoints import Checkpoint
+from hyperstrip.experiments.spec import RunSpec
+from hyperstrip.experiments.training import generator, initial_model, train_epoch
+
+SPEC = RunSpec("cifar10", "cone", 10, 0, epochs=2, batch_size=32)
+
+
+@pytest.fixture(autouse=True)
+def float32(monkeypatch):
+    monkeypatch.setattr(hardware, "has_bf16", lambda device: False)
+
+
+class ChannelsLast(nn.Module):
+    def forward(self, x):
+        return x.permute(0, 2, 3, 1)
+
+
+def textbook_copy(model):
+    """The recipe written plainly, without dropout, holding the model's weights."""
+    plain = nn.Sequential(
+        *(nn.Conv2d(3, 32, 3, padding=1), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.ReLU()),
+        nn.MaxPool2d(2),
+        *(nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.Conv2d(64, 64, 3), nn.ReLU()),
+        nn.MaxPool2d(2),
+        *(ChannelsLast(), nn.Flatten(), nn.Linear(2304, 10), activation(model.spec.activation)),
+        nn.Linear(10, 10),
+    )
+    for target, source in zip(plain.parameters(), model.parameters(), strict=True):
+        target.data.copy_(source)
+    return plain
+
+
+def test_gradients_equal_the_textbook_model(images):
+    train, _ = images
+    model = initial_model(SPEC, train)
+    plain = textbook_copy(model)
+    functional.cross_entropy(model(train.inputs)[0], train.labels).backward()
+    pixels = train.inputs.permute(0, 3, 1, 2) / 255
+    functional.cross_entropy(plain(pixels), train.labels).backward()
+    for ours, theirs in zip(model.parameters(), plain.parameters(), strict=True):
+        assert (ours.grad - theirs.grad).norm() < 2e-3 * theirs.grad.norm()
+
+
+def test_two_epochs_equal_a_textbook_loop(images, monkeypatch):
+    monkeypatch.setattr(models, "_drop_quarter", lambda x, noise: x)
+    train, test = images
+    spec = replace(SPEC, dropout=0)
+    start = initial_model(spec, train)
+    plain = textbook_copy(start)
+    adam = torch.optim.Adam(plain.parameters(), 1e-4, eps=1e-7)
+    checkpoint = None
+    for epoch in (1, 2):
+        total = 0
+        for rows in torch.randperm(80, generator=generator(0, "order", epoch)).split(32):
+            logits = plain(train.inputs[rows].permute(0, 3, 1, 2) / 255)
+            loss = functional.cross_entropy(logits, train.labels[rows])
+            adam.zero_grad()
+            loss.backward()
+            adam.step()
+            total += loss.item() * len(rows)
+        checkpoint = Checkpoint.from_bytes(train_epoch(spec, checkpoint, train, test).to_bytes())
+    weights = zip(checkpoint.model.values(), plain.parameters(), start.parameters(), strict=True)
+    for ours, theirs, initial in weights:
+        assert (ours - theirs).norm() < 0.02 * (theirs - initial).norm()
+    last = checkpoint.record.history[-1]
+    pixels = test.inputs.permute(0, 3, 1, 2) / 255
+    expected = functional.cross_entropy(plain(pixels), test.labels).item()
+    assert last["train_loss"] == pytest.approx(total / 80, rel=1e-4)
+    assert last["test_loss"] == pytest.approx(expected, rel=1e-4)
+    assert last["below_0"] == pytest.approx((plain[:-2](pixels) < 0).sum().item() / 300, abs=0.01)
+    assert checkpoint.record.status == "finished"
+
+
+def test_trunk_dropout_drops_a_quarter_everywhere_and_keeps_the_mean():
+    dropped = models._drop_quarter(torch.ones(200, 32, 15, 15), torch.Generator().manual_seed(0))
+    assert dropped.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert (dropped == 0).float().mean((0, 2, 3)).tolist() == pytest.approx([0.25] * 32, abs=0.01)
+
+
+def test_one_seed_gives_every_activation_the_same_weights_and_batches(images, monkeypatch):
+    seen = {}
+    forward = models.Classifier.forward
+
+    def spy(model, inputs, noise=None, bf16=False):
+        key = (model.spec.activation, model.spec.seed)
+        seen.setdefault(key, [torch.cat([p.flatten() for p in model.parameters()])]).append(inputs)
+        return forward(model, inputs, noise, bf16)
+
+    monkeypatch.setattr(models.Classifier, "forward", spy)
+    for spec in [*(replace(SPEC, activation=name) for name in BENCHMARKED), replace(SPEC, seed=1)]:
+        train_epoch(spec, None, *images)
+    for name in BENCHMARKED:
+        assert all(map(torch.equal, seen[name, 0], seen["cone", 0]))
+    assert not any(map(torch.equal, seen["cone", 1][:3], seen["cone", 0][:3]))
+
+
+def test_training_leaves_global_state_alone(images):
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+    train_epoch(SPEC, None, *images)
+    assert torch.equal(state, torch.get_rng_state())
+    assert torch.get_num_threads() == threads
+
+
+def test_bf16_stays_close_to_float32_and_is_recorded(images, monkeypatch):
+    small = images[0][:8], images[1][:4]
+    exact = train_epoch(SPEC, None, *small)
+    monkeypatch.setattr(hardware, "has_bf16", lambda device: True)
+    rough = train_epoch(SPEC, None, *small).record
+    loss = exact.record.history[0]["train_loss"]
+    assert rough.history[0]["train_loss"] == pytest.approx(loss, rel=0.01)
+    assert rough.provenance["precision"] == "bfloat16"
+    assert train_epoch(SPEC, exact, *small).record.provenance["precision"] == "float32 + bfloat16"
+
+
+def test_validation_split_is_held_out_of_training(images):
+    spec = replace(SPEC, validation_fraction=0.25)
+    rest, held = training._hold_out(spec, images[0])
+    assert (len(rest), len(held)) == (60, 20)
+    assert len(torch.cat([rest.inputs, held.inputs]).unique(dim=0)) == 80
+    assert "validation_accuracy" in train_epoch(spec, None, *images).record.history[0]
+
+
+def test_a_learnable_cone_learns(images):
+    spec = replace(SPEC, activation="generalized-cone")
+    learned = train_epoch(spec, None, *images).record.learned
+    assert set(learned) == {"alpha", "beta", "gamma"}
+    assert 0 < abs(learned["beta"] - 1) < 0.01
