@@ -3,13 +3,28 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from hyperstrip.activations import BENCHMARKED
+from hyperstrip.activations import BENCHMARKED, LABELS, TABLE_1
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments.spec import RunSpec
 
 WIDTHS = (10, 32, 64)
 SEEDS = (0, 1, 2, 3, 4)
 MAX_RUNS = 10_000
+
+#: Imagenette's features as they are, and divided by 255 as the paper's may have been.
+FEATURE_SCALES = (1.0, 1 / 255)
+#: The activations that go through every control.
+CONTENDERS = ("relu", "identity", "cone", "parabolic-cone")
+#: Label -> (activation, width, options): what stands in for Cone at width 10.
+STAND_INS: dict[str, tuple[str, int, dict[str, Any]]] = {
+    **{LABELS[name]: (name, 10, {}) for name in (*TABLE_1, "identity", "abs")},
+    "Leaky ReLU, slope 0.3": ("leaky-relu", 10, {"slope": 0.3}),
+    "ReLU, width 20": ("relu", 20, {}),
+    "2 × ReLU": ("relu", 10, {"gain": 2}),
+    "½ × Parabolic-Cone": ("parabolic-cone", 10, {"gain": 0.5}),
+    "Parameterized-Cone, learned": ("parameterized-cone", 10, {"learnable": True}),
+    "Generalized Cone, learned": ("generalized-cone", 10, {}),
+}
 
 
 def grid(
@@ -37,9 +52,43 @@ def cifar10_controls() -> list[RunSpec]:
     ]
 
 
+def stand_ins(scale: float, seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
+    return [
+        RunSpec("imagenette", activation, width, seed, options, feature_scale=scale)
+        for activation, width, options in STAND_INS.values()
+        for seed in seeds
+    ]
+
+
+def scale_series(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
+    scales = (1, 1 / 4, 1 / 16, 1 / 64, 1 / 255)
+    return [spec for scale in scales for spec in _contenders(seeds, feature_scale=scale)]
+
+
+def without_dropout(scale: float, seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
+    return _contenders(seeds, feature_scale=scale, dropout=0)
+
+
+def learning_rate_search(scale: float, seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
+    """Four decades, shifted up by one for small features, with a tenth held out to choose."""
+    rates = (1e-5, 1e-4, 1e-3, 1e-2) if scale == 1 else (1e-4, 1e-3, 1e-2, 1e-1)
+    settings = {"feature_scale": scale, "validation_fraction": 0.1}
+    return [spec for rate in rates for spec in _contenders(seeds, learning_rate=rate, **settings)]
+
+
+def _contenders(seeds: Sequence[int], **settings: Any) -> list[RunSpec]:
+    return grid("imagenette", CONTENDERS, [10], seeds, **settings)
+
+
 def book_plan(dataset: str) -> list[RunSpec]:
     """All the runs of the data set that a chapter reads."""
-    specs = grid(dataset) + cifar10_controls()
+    if dataset == "cifar10":
+        specs = grid(dataset) + cifar10_controls()
+    else:
+        specs = scale_series()
+        for scale in FEATURE_SCALES:
+            specs += grid(dataset, feature_scale=scale) + stand_ins(scale)
+            specs += without_dropout(scale) + learning_rate_search(scale)
     return sorted(_distinct(specs), key=lambda spec: spec.seed)
 
 

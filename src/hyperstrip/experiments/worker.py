@@ -32,7 +32,11 @@ def load_data(dataset: str, backbone: str | None, setup: Setup) -> tuple[Split, 
     """The training and test splits, on the device, where they stay between epochs."""
     # torchvision takes seconds to import, which a sweep's own process need not spend.
     from hyperstrip.data.cifar10 import load_cifar10
+    from hyperstrip.data.imagenette import load_imagenette
 
     device, folder = find_device(setup.device), data_folder(setup.data_dir)
-    train, test = load_cifar10(folder, setup.download)
+    if dataset == "cifar10":
+        train, test = load_cifar10(folder, setup.download)
+    else:
+        train, test = load_imagenette(folder, str(backbone), device, setup.download)
     return train.to(device), test.to(device)

@@ -1,0 +1,117 @@
+"""Imagenette, through torchvision, as the pooled features of a frozen ImageNet backbone."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from filelock import FileLock
+from huggingface_hub import hf_hub_download
+from torch import nn
+from torch.utils.data import DataLoader
+from torchvision import models, transforms
+from torchvision.datasets import Imagenette
+from tqdm import tqdm
+
+from hyperstrip.data.split import Split
+from hyperstrip.errors import HyperstripError
+from hyperstrip.files import write_atomically
+
+_IMAGES = {"train": 9469, "val": 3925}
+
+# Both backbones were trained on this normalisation. The images' short side is 160 already.
+_PREPROCESSING = transforms.Compose(
+    [
+        transforms.Resize(160, transforms.InterpolationMode.BICUBIC),
+        transforms.CenterCrop(160),
+        transforms.ToTensor(),
+        transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    ]
+)
+
+
+def _resnet18(weights: str) -> nn.Module:
+    network = models.resnet18()  # timm's ResNet-18 has the same layers under the same names
+    network.load_state_dict(
+        safetensors.torch.load_file(hf_hub_download(weights, "model.safetensors"))
+    )
+    network.fc = nn.Identity()
+    return network
+
+
+def _vgg19(weights: str) -> nn.Module:
+    network = models.vgg19(weights=models.get_weight(weights))
+    return nn.Sequential(network.features, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+_BACKBONES: dict[str, tuple[str, Callable[[str], nn.Module]]] = {
+    "resnet18": ("timm/resnet18.a1_in1k", _resnet18),
+    "vgg19": ("VGG19_Weights.IMAGENET1K_V1", _vgg19),
+}
+
+
+def load_imagenette(
+    folder: Path, backbone: str, device: torch.device, download: bool = False
+) -> tuple[Split, Split]:
+    """512 features for each training and validation image, computed once and cached."""
+    key = hashlib.sha256(f"{_BACKBONES[backbone][0]} {_PREPROCESSING}".encode()).hexdigest()
+    cache = folder / "features" / f"imagenette-{backbone}-{key[:12]}.safetensors"
+    if not cache.exists():
+        images = _images(folder, download)
+        with FileLock(cache.with_suffix(".lock")):
+            if not cache.exists():  # another process may have made it while this one waited
+                write_atomically(cache, safetensors.torch.save(_extract(images, backbone, device)))
+    try:
+        stored = safetensors.torch.load(cache.read_bytes())
+        train, test = (Split(stored[name], stored[f"{name}_labels"]) for name in _IMAGES)
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise HyperstripError(
+            f"the cached features {cache} are damaged ({error}). Delete the file, and they are "
+            "computed again."
+        ) from error
+    return train, test
+
+
+def _images(folder: Path, download: bool) -> dict[str, Imagenette]:
+    try:
+        if download:
+            with FileLock(folder / "imagenette.lock"):
+                if not (folder / "imagenette2-160").exists():
+                    Imagenette(folder, size="160px", download=True)
+        images = {name: Imagenette(folder, name, "160px", False, _PREPROCESSING) for name in _IMAGES}
+    except (RuntimeError, OSError) as error:
+        cause = f"could not be downloaded ({error}) to" if download else "is missing from"
+        raise HyperstripError(
+            f"Imagenette {cause} {folder}. Fetch it with --download (-p download True), or point "
+            "--data-dir (-p data_dir) at the folder that holds imagenette2-160."
+        ) from error
+    for name, expected in _IMAGES.items():
+        if len(images[name]) != expected:
+            raise HyperstripError(
+                f"{folder / 'imagenette2-160' / name} holds {len(images[name]):,} images, not "
+                f"{expected:,}. Delete imagenette2-160 and fetch it again with --download."
+            )
+    return images
+
+
+@torch.no_grad()
+def _extract(
+    images: dict[str, Imagenette], backbone: str, device: torch.device
+) -> dict[str, torch.Tensor]:
+    weights, build = _BACKBONES[backbone]
+    try:
+        network = build(weights).eval().to(device)
+    except OSError as error:
+        raise HyperstripError(
+            f"the pretrained weights {weights} could not be downloaded ({error}). Run this once "
+            "with a network connection, or choose another --backbone."
+        ) from error
+    tensors = {}
+    for name, dataset in images.items():
+        batches = [
+            (network(x.to(device, memory_format=torch.channels_last)).cpu(), labels)
+            for x, labels in tqdm(DataLoader(dataset, 32), f"{backbone} on {name}", leave=False)
+        ]
+        tensors[name], tensors[f"{name}_labels"] = map(torch.cat, zip(*batches, strict=True))
+    return tensors
