@@ -1,5 +1,8 @@
 """Cone activations, and the exact linear regions and decision polygons of a network."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from hyperstrip.activations import (
     Cone,
     GeneralizedCone,
@@ -9,11 +12,43 @@ from hyperstrip.activations import (
 )
 from hyperstrip.errors import HyperstripError
 
+if TYPE_CHECKING:
+    from hyperstrip.geometry.decision import Decision, boundex
+    from hyperstrip.geometry.domain import Plane
+    from hyperstrip.geometry.skeleton import Skeleton, skelex
+    from hyperstrip.geometry.tessellation import Tessellation
+
 __all__ = [
     "Cone",
+    "Decision",
     "GeneralizedCone",
     "HyperstripError",
     "ParabolicCone",
     "ParameterizedCone",
+    "Plane",
+    "Skeleton",
+    "Tessellation",
     "activation",
+    "boundex",
+    "skelex",
 ]
+
+# Imported on first use, so that training needs none of the geometry's packages.
+_GEOMETRY = {
+    "Decision": "decision",
+    "boundex": "decision",
+    "Plane": "domain",
+    "Skeleton": "skeleton",
+    "skelex": "skeleton",
+    "Tessellation": "tessellation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _GEOMETRY:
+        raise AttributeError(f"module 'hyperstrip' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"hyperstrip.geometry.{_GEOMETRY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

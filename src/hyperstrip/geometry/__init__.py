@@ -1,0 +1,1 @@
+"""Exact linear regions and decision polygons of piecewise-linear networks."""

@@ -1,0 +1,137 @@
+"""Seeded families of degenerate networks. HYPERSTRIP_CASES=500 runs more of each."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rational
+import shapely
+from networks import (
+    ACTIVATIONS,
+    UNIT,
+    build,
+    check_invariants,
+    gaussian_layers,
+    integer_layers,
+)
+
+import hyperstrip as hs
+from hyperstrip.geometry.algebra import membership_polygons, neuron_skeletons
+
+CASES = json.loads(Path(__file__).with_name("awkward-networks.json").read_text())
+SEEDS = range(int(os.environ.get("HYPERSTRIP_CASES", 15)))
+
+
+def family(seed):
+    return np.random.default_rng(seed), list(ACTIVATIONS)[seed % len(ACTIVATIONS)]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_known_case(case):
+    model = build([(layer["weight"], layer["bias"]) for layer in case["layers"]])
+    skeleton = check_invariants(model, case["box"], 1e-6 if "far" in case["name"] else 1e-9)
+    if "cells" in case:
+        assert len(skeleton.cells) == case["cells"]
+        assert len(skeleton.linear_regions()) == case["linear_regions"]
+
+
+def check_against_rationals(layers, box, activation, rtol=1e-9):
+    skeleton = check_invariants(build(layers, activation), box, rtol)
+    exact = rational.cells(layers, box, activation)
+    assert len(skeleton.cells) == len(exact)
+    assert len(skeleton.linear_regions()) == rational.count_linear_regions(exact)
+    assert len(skeleton.linear_regions(0)) == rational.count_linear_regions(exact, 0)
+    areas = {label: shape.area for label, shape in hs.boundex(skeleton).polygons.items()}
+    assert areas == pytest.approx(rational.class_areas(exact), abs=rtol)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_integer_weights_match_rational_arithmetic(seed):
+    rng, activation = family(seed)
+    sizes = [2, *rng.integers(2, 6, rng.integers(1, 5)), rng.integers(2, 6)]
+    check_against_rationals(integer_layers(rng, sizes, rng.integers(1, 4)), UNIT, activation)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_integer_weights_in_a_far_box_match_rational_arithmetic(seed):
+    rng, activation = family(seed)
+    layers, far = integer_layers(rng, [2, 4, 3, 3]), 10.0 ** rng.integers(2, 7)
+    layers[0][1][:] -= layers[0][0] @ [far, -far]
+    check_against_rationals(layers, ((far - 1, far + 2), (-far - 1, 1 - far)), activation, 1e-6)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_dead_duplicate_and_zero_neurons_match_rational_arithmetic(seed):
+    rng, activation = family(seed)
+    layers = gaussian_layers(rng, [2, 5, 4, 3])
+    for weight, bias in layers:
+        a, b, c = rng.permutation(len(bias))[:3]
+        factor = rng.choice([1, -1, 2])
+        weight[a], bias[a] = factor * weight[b], factor * bias[b]
+        weight[c] *= rng.integers(2)
+        bias[c] = rng.choice([0, -100, bias[c]])
+    check_against_rationals(layers, UNIT, activation)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_rescaling_neurons_and_the_box_changes_no_count(seed):
+    rng = np.random.default_rng(seed)
+    layers = (integer_layers if seed % 2 else gaussian_layers)(rng, [2, 6, 5, 5, 3])
+    before = hs.skelex(build(layers), UNIT)
+    incoming = sides = 10.0 ** rng.integers(-30, 30, 2)
+    rescaled = []
+    for weight, bias in layers:
+        outgoing = 10.0 ** rng.integers(-30, 30, len(bias) if bias is not layers[-1][1] else 1)
+        rescaled.append((weight / incoming * outgoing[:, None], bias * outgoing))
+        incoming = outgoing
+    after = check_invariants(build(rescaled), [(-side, side) for side in sides])
+    assert len(after.cells) == len(before.cells)
+    assert len(after.linear_regions()) == len(before.linear_regions())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_lines_that_nearly_coincide_keep_the_invariants(seed):
+    rng, activation = family(seed)
+    layers = integer_layers(rng, [2, 8, 6, 4])
+    size = 10 ** rng.uniform(-16, -8)
+    for weight, bias in layers:
+        weight[:2], bias[:2] = weight[2], bias[2]
+        weight += size * rng.normal(size=weight.shape)
+        bias += size * rng.normal(size=bias.shape)
+    check_invariants(build(layers, activation), UNIT)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_far_boxes_keep_the_invariants(seed):
+    rng, activation = family(seed)
+    layers, far = gaussian_layers(rng, [2, 16, 12, 3]), 10 ** rng.uniform(3, 10)
+    layers[0][1][:] -= layers[0][0] @ [far, far]
+    check_invariants(build(layers, activation), [(far - 1, far + 1)] * 2, rtol=1e-13 * far)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:5])
+def test_a_deep_network_matches_rational_arithmetic(seed):
+    rng = np.random.default_rng(seed)
+    layers = [(w.round(1), b.round(1) / 4) for w, b in gaussian_layers(rng, [2, *[5] * 12, 2])]
+    layers = [(np.round(w * 8) / 8, np.round(b * 64) / 64) for w, b in layers]
+    check_against_rationals(layers, UNIT, "relu")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_papers_algorithm_finds_the_same_regions_and_classes(seed):
+    rng, activation = family(seed)
+    model = build((integer_layers if seed % 2 else gaussian_layers)(rng, [2, 4, 3, 3]), activation)
+    skeleton = hs.skelex(model, UNIT)
+    *_, (_, functions) = neuron_skeletons(model, UNIT)
+    for output, function in enumerate(functions):
+        areas = np.sort(shapely.area(skeleton.linear_regions(output).polygons))
+        assert np.sort(shapely.area(function.polygons)) == pytest.approx(areas, abs=1e-7)
+        points, values = function.vertices()
+        assert skeleton.evaluate(points.clip(-1, 1))[:, output] == pytest.approx(values, abs=1e-6)
+    polygons = hs.boundex(skeleton).polygons
+    for label, pieces in enumerate(membership_polygons(functions)):
+        ours = polygons.get(label, shapely.Polygon())
+        assert shapely.area(pieces).sum() == pytest.approx(ours.area, abs=1e-7)
+        assert shapely.area(shapely.difference(pieces, ours)).sum() < 1e-7
