@@ -79,7 +79,9 @@ def _images(folder: Path, download: bool) -> dict[str, Imagenette]:
             with FileLock(folder / "imagenette.lock"):
                 if not (folder / "imagenette2-160").exists():
                     Imagenette(folder, size="160px", download=True)
-        images = {name: Imagenette(folder, name, "160px", False, _PREPROCESSING) for name in _IMAGES}
+        images = {
+            name: Imagenette(folder, name, "160px", False, _PREPROCESSING) for name in _IMAGES
+        }
     except (RuntimeError, OSError) as error:
         cause = f"could not be downloaded ({error}) to" if download else "is missing from"
         raise HyperstripError(

@@ -36,11 +36,11 @@ class ConvTrunk(nn.Module):
 
 
 def _convolve_and_pool(layer: nn.Conv2d, x: Tensor) -> Tensor:
-    if x.is_cpu and x.requires_grad and x.dtype == torch.float32:
-        # Imported here, so that a GPU or a bf16 processor trains with torch alone.
-        from hyperstrip.experiments.sparse_backward import SparseBackwardConv
+    if x.is_cpu and x.requires_grad:
+        # Imported here, so that a GPU trains without numba.
+        from hyperstrip.experiments.sparse_backward import ConvolveAndPool
 
-        return functional.max_pool2d(SparseBackwardConv.apply(x, layer.weight, layer.bias), 2)
+        return ConvolveAndPool.apply(x, layer.weight, layer.bias)
     return functional.max_pool2d(layer(x), 2)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hyperstrip.data.split import Split
 from hyperstrip.experiments.checkpoints import Checkpoint
-from hyperstrip.experiments.hardware import find_device
+from hyperstrip.experiments.hardware import find_device, keep_freed_memory
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.training import train_epoch
 from hyperstrip.files import data_folder
@@ -37,6 +37,7 @@ def load_data(dataset: str, backbone: str | None, setup: Setup) -> tuple[Split, 
     device, folder = find_device(setup.device), data_folder(setup.data_dir)
     if dataset == "cifar10":
         train, test = load_cifar10(folder, setup.download)
+        keep_freed_memory()
     else:
         train, test = load_imagenette(folder, str(backbone), device, setup.download)
     return train.to(device), test.to(device)

@@ -63,7 +63,9 @@ class NeuronSkeleton:
         """Cut the tiles at the breakpoints, apply each piece, and merge equal neighbours."""
         limits = itertools.pairwise([-np.inf, *function.breakpoints, np.inf])
         polygons, maps = [], []
-        for (low, high), slope, bias in zip(limits, function.slopes, function.intercepts, strict=True):
+        for (low, high), slope, bias in zip(
+            limits, function.slopes, function.intercepts, strict=True
+        ):
             polygons.append(shapely.intersection(self.polygons, self._band(low, high)))
             maps.append(self.scale(slope, bias).affine)
         result = self._tiles(np.concatenate(polygons), np.concatenate(maps))
@@ -76,7 +78,9 @@ class NeuronSkeleton:
         maps = self.affine * [reach, reach, 1]
         same = (a < b) & (abs(maps[a] - maps[b]).max(1) <= _SAME * abs(maps).max())
         a, b = a[same], b[same]
-        rims = shapely.intersection(shapely.boundary(self.polygons[a]), _grow(self.polygons[b], gap))
+        rims = shapely.intersection(
+            shapely.boundary(self.polygons[a]), _grow(self.polygons[b], gap)
+        )
         touch = shapely.length(rims) > _SLIVER * self._size  # more than a common corner
         links = coo_array((np.ones(touch.sum()), (a[touch], b[touch])), shape=(len(self),) * 2)
         _, group = connected_components(links, directed=False)

@@ -89,7 +89,9 @@ def _size_of_terms(network: Network, points: Floats, box: Box) -> Floats:
     h, size = points, np.maximum(abs(box.low), abs(box.high))
     for layer in network.layers:
         inherited = abs(layer.weight).T * size
-        largest = inherited.max(1) if isinstance(inherited, np.ndarray) else inherited.max(1).toarray()
+        largest = (
+            inherited.max(1) if isinstance(inherited, np.ndarray) else inherited.max(1).toarray()
+        )
         size = np.maximum(largest.ravel(), abs(h).max(0) @ abs(layer.weight) + abs(layer.bias))
         h = layer.activation(h @ layer.weight + layer.bias)
     return size

@@ -33,7 +33,9 @@ def _activate(z: Any, row: int, function: Any, tolerance: Any, h: Any) -> None:
 
 
 @_compiled
-def dense_layer(z: Any, rows: Any, function: Any, tolerance: Any, weight: Any, bias: Any, out: Any) -> None:
+def dense_layer(
+    z: Any, rows: Any, function: Any, tolerance: Any, weight: Any, bias: Any, out: Any
+) -> None:
     """out[n] = function(z[rows[n]]) @ weight + bias, two rows and four inputs at a time.
 
     Each sum runs in the order of the inputs. Inputs that are zero in both rows are skipped,
@@ -70,7 +72,9 @@ def dense_layer(z: Any, rows: Any, function: Any, tolerance: Any, weight: Any, b
 
 
 @_compiled
-def sparse_layer(z: Any, rows: Any, function: Any, tolerance: Any, weight: Any, bias: Any, out: Any) -> None:
+def sparse_layer(
+    z: Any, rows: Any, function: Any, tolerance: Any, weight: Any, bias: Any, out: Any
+) -> None:
     """The same for a weight matrix given as CSR's (data, indices, indptr)."""
     data, columns, starts = weight
     h = np.empty(len(starts) - 1)
@@ -211,7 +215,9 @@ def cut(points: Any, values: Any, used: int, cells: Any, breakpoints: Any, toler
 
 
 @_inner
-def _interpolate(points: Any, values: Any, low: int, high: int, neuron: int, point: float, new: int) -> None:
+def _interpolate(
+    points: Any, values: Any, low: int, high: int, neuron: int, point: float, new: int
+) -> None:
     """Put a vertex where the neuron reaches the breakpoint on the edge from low to high."""
     if point - values[low, neuron] > values[high, neuron] - point:
         low, high = high, low  # measuring from the nearer end keeps small values accurate

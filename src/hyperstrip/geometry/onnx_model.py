@@ -41,7 +41,9 @@ class _Node(nn.Module):
         try:
             return OPERATORS[self.node.op_type](*inputs, **self.attributes)
         except (TypeError, NotImplementedError) as error:
-            raise HyperstripError(f"{self.onnx_name} has an unsupported setting: {error}") from error
+            raise HyperstripError(
+                f"{self.onnx_name} has an unsupported setting: {error}"
+            ) from error
 
 
 class OnnxModel(nn.Module):
@@ -90,16 +92,22 @@ class OnnxModel(nn.Module):
         """Node by node from the evaluator's inputs, so that its rounding does not add up."""
         for child in self.steps:
             node = child.node
-            arrays = [None if theirs[name] is None else np.asarray(theirs[name]) for name in node.input]
+            arrays = [
+                None if theirs[name] is None else np.asarray(theirs[name]) for name in node.input
+            ]
             floats = [a for a in arrays if a is not None and a.dtype.kind == "f" and a.size]
-            ours = child(*(a if a is None else _tensor(onnx.numpy_helper.from_array(a)) for a in arrays))
+            ours = child(
+                *(a if a is None else _tensor(onnx.numpy_helper.from_array(a)) for a in arrays)
+            )
             expected = np.asarray(theirs[node.output[0]])
             if not floats or not np.isfinite(expected).all():
                 continue
             scale = max(abs(expected).max(initial=0), abs(floats[0]).max())
             noise = np.finfo(floats[0].dtype).eps ** 0.5 * scale
             if ours.shape != expected.shape or (abs(ours.numpy() - expected) > noise).any():
-                raise HyperstripError(f"{child.onnx_name} does not match onnx's own evaluation of it")
+                raise HyperstripError(
+                    f"{child.onnx_name} does not match onnx's own evaluation of it"
+                )
 
 
 def _read(path: Path) -> onnx.ModelProto:

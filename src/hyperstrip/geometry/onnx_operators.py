@@ -61,7 +61,9 @@ def _average_pool(x: Tensor, kernel_shape: list[int], **options: Any) -> Tensor:
         strides, ceil = options.get("strides", 1), bool(options.get("ceil_mode"))
         return getattr(functional, pool)(_pad(values, pads), kernel_shape, strides, 0, ceil)
 
-    return average(x) if options.get("count_include_pad") else average(x) / average(torch.ones_like(x))
+    return (
+        average(x) if options.get("count_include_pad") else average(x) / average(torch.ones_like(x))
+    )
 
 
 def _batch_norm(x: Tensor, *statistics: Tensor, epsilon: float = 1e-5, **options: Any) -> Tensor:
@@ -85,12 +87,16 @@ def _slice(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
     axes = range(len(starts)) if axes is None else _ints(axes)
     steps = [1] * len(starts) if steps is None else _ints(steps)
     for axis, *bounds in zip(axes, starts, ends, steps, strict=True):
-        x = x.index_select(axis, torch.tensor(range(x.shape[axis])[slice(*bounds)], dtype=torch.long))
+        x = x.index_select(
+            axis, torch.tensor(range(x.shape[axis])[slice(*bounds)], dtype=torch.long)
+        )
     return x
 
 
 def _reduce(method: str) -> Callable[..., Tensor]:
-    def run(x: Tensor, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
+    def run(
+        x: Tensor, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Tensor:
         dims = [] if axes is None else _ints(axes)
         return x if noop_with_empty_axes and not dims else getattr(x, method)(dims, bool(keepdims))
 
@@ -126,8 +132,8 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
     "Constant": _constant,
     "ConstantOfShape": lambda shape, value=None: (
-        torch.zeros(1) if value is None else value
-    ).reshape(()).expand(_ints(shape)),
+        (torch.zeros(1) if value is None else value).reshape(()).expand(_ints(shape))
+    ),
     "Conv": _conv,
     "Div": lambda a, b: a / b if a.is_floating_point() else a.div(b, rounding_mode="trunc"),
     "Dropout": lambda x, *_, **__: x,

@@ -32,7 +32,15 @@ AFFINE = RESHAPES | {
     *(f"{kind}_pool{n}d" for kind in ("avg", "adaptive_avg") for n in (1, 2, 3)),
 }
 #: Affine in their first argument, if the others are constants.
-AFFINE_IN_FIRST = {"div", "truediv", "divide", "true_divide", "getitem", "index_select", "batch_norm"}
+AFFINE_IN_FIRST = {
+    "div",
+    "truediv",
+    "divide",
+    "true_divide",
+    "getitem",
+    "index_select",
+    "batch_norm",
+}
 #: Affine in any one argument, if the others are constants.
 PRODUCTS = {
     *("mul", "rmul", "multiply", "linear", "matmul", "rmatmul", "mm", "mv", "addmm", "einsum"),

@@ -70,7 +70,9 @@ class Skeleton:
     def __init__(self, unit_network: Network, box: Box, unit_mesh: Mesh, tolerance: Floats) -> None:
         self._network, self._box, self._tolerance = unit_network, box, tolerance
         areas, centres, _ = kernels.measure(unit_mesh.points, unit_mesh.corners, unit_mesh.offsets)
-        self._mesh, self._kept = repair(replace(unit_mesh, points=box.from_unit(unit_mesh.points)), box)
+        self._mesh, self._kept = repair(
+            replace(unit_mesh, points=box.from_unit(unit_mesh.points)), box
+        )
         self._compute_maps = partial(affine_maps, unit_network, centres, areas, unit_mesh.tags)
         self._areas = areas[self._kept]
 

@@ -54,7 +54,9 @@ class Float64Logits(TorchFunctionMode):
     The input must require a gradient and the weights must not: that tells them apart.
     """
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         name, kwargs = _name(function), dict(kwargs or {})
         if "input" in kwargs:
             args = (kwargs.pop("input"), *args)
@@ -189,7 +191,9 @@ class Tracer(Float64Logits):
             largest = a.abs().argmax()
             slope = float(b[largest] / a[largest]) if a.any() else -1.0
             if not torch.allclose(b, slope * a, rtol=0, atol=1e-12 * float(a.abs().max())):
-                raise self._refusal(f"takes the {name} of different neurons, which is not supported")
+                raise self._refusal(
+                    f"takes the {name} of different neurons, which is not supported"
+                )
         intercepts = (second - slope * first).detach().flatten()
         intercept = float(intercepts[first.detach().abs().argmin() % len(intercepts)])
         if (intercepts - intercept).abs().max() > 1e-12 * (abs(intercept) + first.abs().max()):
