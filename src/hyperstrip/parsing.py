@@ -1,5 +1,6 @@
 """Turn what people type, on a command line or after papermill's -p, into values."""
 
+import csv
 import math
 import re
 from collections.abc import Callable, Collection, Iterable
@@ -41,6 +42,13 @@ def positive(value: Any, name: str) -> float:
     return result
 
 
+def share(value: Any, name: str) -> float:
+    result = number(value, name)
+    if not 0 <= result < 1:
+        raise HyperstripError(f"{name} must be at least 0 and below 1, not {value!r}")
+    return abs(result)  # -0.0 would get a file name of its own
+
+
 def whole(value: Any, name: str, least: int = 0, most: int = 2**53) -> int:
     result = number(value, name)
     if not result.is_integer() or result < least:
@@ -73,6 +81,24 @@ def _flatten(value: Any) -> list[Any]:
     if isinstance(value, Iterable):
         return [part for entry in value for part in _flatten(entry)]
     return [value]
+
+
+def box(value: Any, name: str) -> tuple[tuple[float, float], tuple[float, float]]:
+    bounds = items(value, name, number)
+    if len(bounds) != 4:
+        raise HyperstripError(f"{name} takes four numbers, x0 x1 y0 y1, not {len(bounds)}")
+    return (bounds[0], bounds[1]), (bounds[2], bounds[3])
+
+
+def names(value: Any, name: str) -> list[str]:
+    """Free text between commas, as in a CSV row: quote a name that holds a comma."""
+    if isinstance(value, list | tuple):
+        return [str(entry) for entry in value]
+    text = str(value).strip()
+    if re.fullmatch(r"\[[^\[\]]*\]", text):  # typed as a list
+        text = re.sub(r"(^|,)\s*'(.*?)'\s*(?=,|$)", r'\1"\2"', text[1:-1])
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [entry.strip() for row in rows for entry in row]
 
 
 def choice(value: Any, name: str, known: Collection[str]) -> str:

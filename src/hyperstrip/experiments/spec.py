@@ -63,10 +63,10 @@ class RunSpec:
             epochs=parsing.count(given["epochs"], "epochs"),
             batch_size=parsing.count(given["batch_size"], "batch_size"),
             learning_rate=parsing.positive(given["learning_rate"], "learning_rate"),
-            dropout=_share(given["dropout"], "dropout"),
+            dropout=parsing.share(given["dropout"], "dropout"),
             backbone=None if backbone is None else parsing.choice(backbone, "backbone", BACKBONES),
             feature_scale=parsing.positive(given["feature_scale"], "feature_scale"),
-            validation_fraction=_share(given["validation_fraction"], "validation_fraction"),
+            validation_fraction=parsing.share(given["validation_fraction"], "validation_fraction"),
         )
 
     @property
@@ -82,10 +82,3 @@ class RunSpec:
         parts = {"width": self.width, "seed": self.seed} | self.changes
         words = (f"{k.replace('_', '-')}={str(v).removesuffix('.0')}" for k, v in parts.items())
         return "_".join([self.activation, *words]).lower()
-
-
-def _share(value: Any, name: str) -> float:
-    share = parsing.number(value, name)
-    if not 0 <= share < 1:
-        raise HyperstripError(f"{name} must be at least 0 and below 1, not {value!r}")
-    return abs(share)  # -0.0 would get a file name of its own

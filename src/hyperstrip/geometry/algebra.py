@@ -22,6 +22,7 @@ from hyperstrip.geometry.network import Floats, Piecewise
 RELU = Piecewise((0.0,), (0.0, 1.0), (0.0, 0.0))
 
 # Overlays round their vertices, which leaves gaps and slivers. As shares of the box's size:
+_GRID = 1e-13
 _GAP = 1e-11
 _SLIVER = 1e-8
 # Two affine maps are the same if they agree to this share of the skeleton's largest value.
@@ -56,7 +57,7 @@ class NeuronSkeleton:
     def add(self, other: "NeuronSkeleton") -> "NeuronSkeleton":
         """Overlay the two tessellations, and add the maps on each intersection."""
         mine, theirs = shapely.STRtree(other.polygons).query(self.polygons)
-        overlaps = shapely.intersection(self.polygons[mine], other.polygons[theirs])
+        overlaps = self._intersect(self.polygons[mine], other.polygons[theirs])
         return self._tiles(overlaps, self.affine[mine] + other.affine[theirs])
 
     def activate(self, function: Piecewise = RELU, merge: bool = True) -> "NeuronSkeleton":
@@ -66,7 +67,7 @@ class NeuronSkeleton:
         for (low, high), slope, bias in zip(
             limits, function.slopes, function.intercepts, strict=True
         ):
-            polygons.append(shapely.intersection(self.polygons, self._band(low, high)))
+            polygons.append(self._intersect(self.polygons, self._band(low, high)))
             maps.append(self.scale(slope, bias).affine)
         result = self._tiles(np.concatenate(polygons), np.concatenate(maps))
         return result.merge() if merge else result
@@ -92,6 +93,11 @@ class NeuronSkeleton:
     def _size(self) -> float:
         x0, y0, x1, y1 = shapely.total_bounds(self.polygons)
         return float(np.hypot(x1 - x0, y1 - y0))
+
+    def _intersect(self, these: Any, those: Any) -> Any:
+        """On a grid: without one, GEOS can mistake two neighbours for overlapping tiles."""
+        grid = 2.0 ** np.floor(np.log2(_GRID * self._size))
+        return shapely.intersection(these, those, grid_size=grid)
 
     def _band(self, low: float, high: float) -> list[shapely.Polygon]:
         """For each tile, a rectangle that covers the part where low < f <= high."""
@@ -119,6 +125,7 @@ class NeuronSkeleton:
         return NeuronSkeleton(parts[solid], affine[source[solid]])
 
 
+@np.errstate(divide="ignore", invalid="ignore")  # GEOS divides by zero at a straight corner
 def _grow(polygons: Any, distance: float) -> Any:
     return shapely.buffer(polygons, distance, join_style="mitre")
 
@@ -156,6 +163,6 @@ def membership_polygons(functions: Sequence[NeuronSkeleton]) -> list[Any]:
                 lead = region.add(mine).add(rival.scale(-1))
                 # A tie goes to the lower class.
                 band = lead._band(0, np.inf) if j < i else lead.scale(-1)._band(-np.inf, 0)
-                region = lead._tiles(shapely.intersection(lead.polygons, band), 0 * lead.affine)
+                region = lead._tiles(lead._intersect(lead.polygons, band), 0 * lead.affine)
         result.append(region.polygons)
     return result

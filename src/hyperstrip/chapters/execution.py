@@ -1,0 +1,31 @@
+"""Execute chapters with papermill, and store their outputs in place."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+
+from hyperstrip.files import write_atomically
+
+_KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
+
+
+def execute_chapter(path: Path) -> None:
+    """The chapter changes only if it runs to its end, and only where an output changed."""
+    with tempfile.TemporaryDirectory() as folder:
+        notebook = papermill.execute_notebook(path, Path(folder, path.name), progress_bar=False)
+    notebook.metadata = {"kernelspec": _KERNEL, "language_info": {"name": "python"}}
+    for cell in notebook.cells:
+        _strip_timings(cell)
+    text = nbformat.writes(nbformat.from_dict(json.loads(json.dumps(notebook))))
+    write_atomically(path, f"{text}\n".encode())
+
+
+def _strip_timings(cell: Any) -> None:
+    for key in ("papermill", "execution"):
+        cell.metadata.pop(key, None)
+    if not cell.metadata.get("tags"):
+        cell.metadata.pop("tags", None)

@@ -1,0 +1,90 @@
+"""The chapters' papermill parameters. A name means the same in every chapter."""
+
+import ast
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from hyperstrip import parsing
+from hyperstrip.activations import canonical_name
+from hyperstrip.errors import HyperstripError
+from hyperstrip.experiments.hardware import find_device
+from hyperstrip.experiments.spec import BACKBONES
+
+Converter = Callable[[Any, str], Any]
+
+
+def _list_of(convert: Converter) -> Converter:
+    return partial(parsing.items, convert=convert)
+
+
+def _set_of(convert: Converter) -> Converter:
+    return lambda value, name: list(dict.fromkeys(parsing.items(value, name, convert)))
+
+
+def _optional(convert: Converter) -> Converter:
+    def converted(value: Any, name: str) -> Any:
+        return None if str(value).strip().lower() in ("none", "") else convert(value, name)
+
+    return converted
+
+
+def _up_to(most: int) -> Converter:
+    return partial(parsing.whole, least=1, most=most)
+
+
+def _path(value: Any, name: str) -> Path:
+    return Path(str(value)).expanduser()
+
+
+_numbers = _list_of(parsing.number)
+
+PARAMETERS: dict[str, tuple[Converter, str]] = {
+    "retrain": (parsing.flag, "compute again what the book stores: runs, networks or timings"),
+    "device": (lambda value, name: str(find_device(value, name)), "`cpu`, `cuda` or `cuda:N`"),
+    "runs_dir": (_optional(_path), "where `retrain` writes (`./runs`); without it, what to read"),
+    "data_dir": (_optional(_path), "the folder of the image data sets (`data/raw`)"),
+    "download": (parsing.flag, "fetch a missing data set"),
+    "jobs": (_up_to(256), "runs at a time, each in a process of its own"),
+    "widths": (_set_of(_up_to(4096)), "numbers of neurons"),
+    "seeds": (_set_of(parsing.whole), "the seeds of the benchmark runs"),
+    "epochs": (parsing.count, "epochs of each benchmark run"),
+    "backbone": (partial(parsing.choice, known=BACKBONES), "`resnet18` or `vgg19`"),
+    "target": (parsing.share, "the test accuracy to which training speed is measured"),
+    "trials": (_up_to(1000), "how many seeds a study of small networks uses, at most 1,000"),
+    "seed": (parsing.whole, "the seed of the network that is drawn"),
+    "activations": (_set_of(canonical_name), "the activations to draw"),
+    "betas": (_set_of(parsing.positive), "exponents of the parameterized cone"),
+    "points": (_up_to(10**7), "how many random points are classified, at most 10,000,000"),
+    "model": (_optional(_path), "an ONNX file; the book's example if left out"),
+    "box": (parsing.box, "`x0,x1,y0,y1`"),
+    "origin": (_optional(_numbers), "a plane's origin, for a model with more than two inputs"),
+    "u": (_optional(_numbers), "the plane's first direction"),
+    "v": (_optional(_numbers), "the plane's second direction"),
+    "names": (_optional(parsing.names), "the classes' names, between commas"),
+    "point": (_optional(_numbers), "`x,y` to measure from; the box's centre if left out"),
+}
+
+
+def read_parameters(namespace: dict[str, Any]) -> SimpleNamespace:
+    """The parameters in a notebook's globals(), checked and converted.
+
+    papermill itself only warns of an unknown name, and passes `false` or `10,32` as text.
+    """
+    cells = namespace.get("In", [])
+    for defaults, injected in zip(cells, cells[1:], strict=False):
+        if injected.startswith("# Parameters\n"):  # the cell that papermill adds
+            known = _assigned(defaults)
+            if unknown := [name for name in _assigned(injected) if name not in known]:
+                raise HyperstripError(
+                    f"unknown parameter {', '.join(unknown)}; this chapter takes {', '.join(known)}"
+                )
+    given = (name for name in PARAMETERS if name in namespace)
+    return SimpleNamespace(**{name: PARAMETERS[name][0](namespace[name], name) for name in given})
+
+
+def _assigned(source: str) -> list[str]:
+    statements = (node for node in ast.parse(source).body if isinstance(node, ast.Assign))
+    return [ast.unparse(statement.targets[0]) for statement in statements]

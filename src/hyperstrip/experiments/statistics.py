@@ -1,0 +1,88 @@
+"""From summaries of seeds to differences, and from differences to a verdict.
+
+The tests need only means, deviations and counts, so the paper's rows get the same ones.
+"""
+
+import itertools
+from collections.abc import Hashable, Iterable, Mapping
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
+
+from hyperstrip.activations import BENCHMARKED, LABELS
+
+RUNS_NEEDED = 5
+CONES = ("cone", "parabolic-cone")
+_LEVEL = 0.05
+
+
+def compare(summary: pd.DataFrame, pairs: Mapping[str, tuple[Hashable, Hashable]]) -> pd.DataFrame:
+    """For each named pair of the summary's rows, the first's mean less the second's.
+
+    The 95% interval is Welch's, for that pair alone. The p-value is Holm-corrected over all
+    the pairs, and decides the outcome: higher, lower or undecided. A pair with too few runs
+    is pending, and still counts in the correction.
+    """
+    rows = [_welch(*(summary.reindex([key]).iloc[0] for key in pair)) for pair in pairs.values()]
+    frame = pd.DataFrame(rows, list(pairs), ["runs", "difference", "low", "high", "p"], dtype=float)
+    pending = ~(frame["runs"] >= RUNS_NEEDED)
+    frame["p"] = multipletests(frame["p"].mask(pending).fillna(1), method="holm")[1] if rows else []
+    cases = [pending, frame["p"] >= _LEVEL, frame["difference"] > 0]
+    return frame.assign(outcome=np.select(cases, ["pending", "undecided", "higher"], "lower"))
+
+
+def _welch(a: pd.Series, b: pd.Series) -> tuple[float, ...]:
+    runs, difference = np.minimum(a["runs"], b["runs"]), a["mean"] - b["mean"]
+    shares = np.array([row["std"] ** 2 / row["runs"] for row in (a, b)])
+    if not shares.sum() > 0:  # a single run, or no spread from which to judge a difference
+        return runs, difference, np.nan, np.nan, np.nan
+    freedom = shares.sum() ** 2 / (shares**2 / [a["runs"] - 1, b["runs"] - 1]).sum()
+    distribution = stats.t(freedom, difference, np.sqrt(shares.sum()))
+    moments = (row[name] for row in (a, b) for name in ("mean", "std", "runs"))
+    p = stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue
+    return runs, difference, *distribution.interval(1 - _LEVEL), p
+
+
+def against_relu(summary: pd.DataFrame, widths: Iterable[int]) -> pd.DataFrame:
+    """Each of the paper's activations against ReLU at the same width."""
+    cells = list(itertools.product(widths, BENCHMARKED[1:]))
+    pairs = {f"{LABELS[name]}, {w}": ((w, name), (w, "relu")) for w, name in cells}
+    widths, names = zip(*cells, strict=True)
+    return compare(summary, pairs).assign(width=widths, activation=names)
+
+
+def against_wider_relu(summary: pd.DataFrame, widths: Iterable[int]) -> pd.DataFrame:
+    """Each cone against ReLU at the next width up."""
+    pairs = {
+        f"{LABELS[name]}, {narrow} − ReLU, {wide}": ((narrow, name), (wide, "relu"))
+        for narrow, wide in itertools.pairwise(sorted(widths))
+        for name in CONES
+    }
+    return compare(summary, pairs)
+
+
+def verdict(outcomes: Iterable[str], claimed: str = "higher", same_setup: bool = True) -> str:
+    """The book's one rule. `outcomes` are those of the comparisons that a claim is about.
+
+    Without the paper's own setup, a lack of support is never more than inconclusive.
+    """
+    found = set(outcomes)
+    if not found or "pending" in found:
+        return "inconclusive"
+    if claimed in found:
+        return "replicated" if found == {claimed} else "partly replicated"
+    return "not replicated" if same_setup and found != {"undecided"} else "inconclusive"
+
+
+def exact_verdict(*checks: object) -> str:
+    """The same rule for checks that are true or false, with no sampling error to test."""
+    return verdict("higher" if check else "lower" for check in checks)
+
+
+def share_interval(successes: Iterable[object]) -> str:
+    """A success rate with its 95% Wilson interval, such as '45% (38 to 52)'."""
+    trials = [bool(success) for success in successes]
+    low, high = stats.binomtest(sum(trials), len(trials)).proportion_ci(method="wilson")
+    return f"{100 * np.mean(trials):.0f}% ({100 * low:.0f} to {100 * high:.0f})"

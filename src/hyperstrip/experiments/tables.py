@@ -1,0 +1,77 @@
+"""Records, and the paper's printed rows, as data frames."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+
+from hyperstrip.experiments.records import Record
+from hyperstrip.experiments.spec import RunSpec
+from hyperstrip.files import BOOK_DATA
+
+CELL = ["width", "activation"]
+STATISTICS = ["mean", "median", "std", "best", "worst"]
+_CHANCE = 0.1
+
+
+def epochs_frame(records: Iterable[Record]) -> pd.DataFrame:
+    """One row for each epoch of each run, with the run's spec."""
+    return pd.DataFrame([_spec_columns(r) | epoch for r in records for epoch in r.history])
+
+
+def results_frame(records: Iterable[Record], target: float = 0.5) -> pd.DataFrame:
+    """One row for each run: its spec, its last epoch, and the epochs it took to the target."""
+    return pd.DataFrame(
+        [
+            _spec_columns(r) | r.history[-1] | r.learned | {"to_target": epochs_to(r, target)}
+            for r in records
+        ]
+    )
+
+
+def _spec_columns(record: Record) -> dict[str, object]:
+    options = " ".join(f"{key}={value}" for key, value in record.spec.options.items())
+    return asdict(record.spec) | {"options": options, "status": record.status}
+
+
+def epochs_to(record: Record, target: float) -> float:
+    """When test accuracy first reaches the target, interpolated from chance at epoch 0.
+
+    A run that never does counts as one epoch more than its schedule.
+    """
+    accuracies = [_CHANCE, *(epoch["test_accuracy"] for epoch in record.history)]
+    for epoch, (before, after) in enumerate(itertools.pairwise(accuracies)):
+        if after >= target:
+            return epoch + ((target - before) / (after - before) if before < target else 0.0)
+    return record.spec.epochs + 1.0
+
+
+def summarise(
+    results: pd.DataFrame, by: Sequence[str] = CELL, column: str = "test_accuracy"
+) -> pd.DataFrame:
+    """The paper's five statistics and the number of runs, over the seeds of each group."""
+    groups = results.groupby(list(by), sort=False)
+    settings = [name for name in RunSpec.__dataclass_fields__ if name not in ("seed", *by)]
+    if mixed := [name for name in settings if (groups[name].nunique() > 1).any()]:
+        raise ValueError(f"runs that differ in {', '.join(mixed)} cannot be averaged")
+    return groups[column].agg(
+        runs="size", mean="mean", median="median", std="std", best="max", worst="min"
+    )
+
+
+def printed_rows() -> pd.DataFrame:
+    """Tables 2-7 of the Cone paper as text, digit for digit."""
+    rows = pd.read_csv(BOOK_DATA / "paper" / "cone_tables_2_to_7.csv", dtype=str)
+    return rows.astype({"table": int, "width": int})
+
+
+def paper_summary(dataset: str) -> pd.DataFrame:
+    """The paper's rows in the shape of `summarise`.
+
+    A mean that lies outside its row's best and worst is a misprint. The median stands in.
+    """
+    rows = printed_rows().query("dataset == @dataset").set_index(CELL)[STATISTICS].astype(float)
+    possible = rows["mean"].between(rows["worst"], rows["best"])
+    return rows.assign(runs=5, mean=np.where(possible, rows["mean"], rows["median"]))
