@@ -1,6 +1,7 @@
 """The two-dimensional data sets of both papers, generated from fixed seeds."""
 
 import itertools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -22,6 +23,10 @@ class ToyData:
     @property
     def classes(self) -> int:
         return int(self.labels.max()) + 1
+
+    @property
+    def title(self) -> str:
+        return re.sub(r"balance scale (\d)", r"Balance Scale, \1 classes", self.name)
 
 
 def xor() -> ToyData:
