@@ -1,17 +1,18 @@
 """The `hyperstrip` command."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 
-from hyperstrip.commands import sweep
+from hyperstrip.commands import skeleton, sweep
 from hyperstrip.errors import HyperstripError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="hyperstrip")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in {"sweep": sweep}.items():
+    for name, module in {"sweep": sweep, "skeleton": skeleton}.items():
         text = module.__doc__ or ""
         command = commands.add_parser(
             name,
@@ -19,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             description=text,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
+        # argparse would take -1e-3 or -1,1 for an option.
+        command._negative_number_matcher = re.compile(r"-\.?\d")
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     arguments = parser.parse_args(argv)

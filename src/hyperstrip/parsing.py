@@ -4,7 +4,10 @@ import csv
 import math
 import re
 from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from hyperstrip.errors import HyperstripError
 
@@ -74,7 +77,7 @@ def _flatten(value: Any) -> list[Any]:
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, str):
-        text = re.sub(r"""[\[\]()'"]""", "", value)
+        text = re.sub(r"""[\[\]()'"]""", "", value).replace("\N{MINUS SIGN}", "-")
         # A space separates numbers, but belongs to a name such as "leaky relu".
         parts = re.split(r"[,;]|\s+(?=[-+]?\.?\d)", text)
         return [part.strip() for part in parts if part.strip()]
@@ -88,6 +91,16 @@ def box(value: Any, name: str) -> tuple[tuple[float, float], tuple[float, float]
     if len(bounds) != 4:
         raise HyperstripError(f"{name} takes four numbers, x0 x1 y0 y1, not {len(bounds)}")
     return (bounds[0], bounds[1]), (bounds[2], bounds[3])
+
+
+def vector(value: Any, name: str) -> list[float]:
+    """Numbers, or the path of a .npy file that holds them."""
+    if isinstance(value, str) and value.lower().endswith(".npy"):
+        try:
+            value = np.load(Path(value).expanduser(), allow_pickle=False)
+        except (OSError, ValueError, EOFError) as error:
+            raise HyperstripError(f"{value} is not a .npy file of numbers: {error}") from error
+    return items(value, name, number)
 
 
 def names(value: Any, name: str) -> list[str]:

@@ -132,6 +132,14 @@ class Plane:
         return np.linalg.lstsq(axes, offsets.T)[0].T + 0.0
 
 
+def plane_from(origin: Any, u: Any, v: Any) -> Plane | None:
+    """The plane of three optional settings, which come all together or not at all."""
+    missing = [name for name, x in {"origin": origin, "u": u, "v": v}.items() if x is None]
+    if 0 < len(missing) < 3:
+        raise HyperstripError(f"a plane needs origin, u and v; {' and '.join(missing)} missing")
+    return None if missing else Plane(origin, u, v)
+
+
 def _same_shape(**vectors: Any) -> list[Floats]:
     arrays = [as_floats(vector, name) for name, vector in vectors.items()]
     names = ", ".join(vectors)

@@ -46,7 +46,7 @@ def import_network(model: Any, box: Box, plane: Plane | None) -> Network:
 def _frozen_copy(model: Any) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise HyperstripError(
-            f"model must be a torch.nn.Module or the path of an ONNX file, not {type(model).__name__}"
+            f"model must be a torch.nn.Module or an ONNX file's path, not {type(model).__name__}"
         )
     model = getattr(model, "_orig_mod", model)  # the module inside torch.compile's wrapper
     for path, module in model.named_modules():

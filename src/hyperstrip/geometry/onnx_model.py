@@ -55,7 +55,7 @@ class OnnxModel(nn.Module):
         inputs = [entry for entry in graph.input if entry.name not in self.constants]
         if len(inputs) != 1 or len(graph.output) != 1:
             raise HyperstripError(
-                f"{path} has {len(inputs)} inputs and {len(graph.output)} outputs; it needs one each"
+                f"{path} has {len(inputs)} inputs and {len(graph.output)} outputs, not one each"
             )
         self.input = inputs[0]
         self.shape = [max(1, dim.dim_value) for dim in self.input.type.tensor_type.shape.dim]

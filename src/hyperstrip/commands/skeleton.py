@@ -1,0 +1,78 @@
+"""Draw the exact decision map of an ONNX network.
+
+The network may use ReLU, Leaky ReLU, Cone, abs or Hardtanh. A final softmax or sigmoid is
+left off. A network with more than two inputs is mapped on a plane through its input space.
+
+examples:
+  hyperstrip skeleton model.onnx --box -1 1 -1 1 -o map.svg
+  hyperstrip skeleton model.onnx --box -1 1 -1 1 --origin 0,0,1 --u 1,0,0 --v 0,1,0 -o map.png
+  hyperstrip skeleton model.onnx --box -2 9 -2 9 --through a.npy b.npy c.npy -o map.geojson
+"""
+
+import argparse
+from pathlib import Path
+
+import hyperstrip as hs
+from hyperstrip import parsing
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="an ONNX file")
+    parser.add_argument("--box", nargs="+", required=True, metavar="N", help="x0 x1 y0 y1")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help=".svg, .png or .geojson; without it, only count"
+    )
+    parser.add_argument("--names", metavar="A,B", help="the classes' names, between commas")
+    parser.add_argument("--max-cells", metavar="N", help="stop beyond this; default 5000000")
+    parser.add_argument("--threads", metavar="N", help="default one for each core")
+    plane = parser.add_argument_group(
+        "plane", "(s, t) stands for origin + s u + t v. A VECTOR is numbers, or a .npy file."
+    )
+    for name in ("origin", "u", "v"):
+        plane.add_argument(f"--{name}", nargs="+", metavar="VECTOR")
+    plane.add_argument(
+        "--through",
+        nargs=3,
+        metavar="VECTOR",
+        help="instead, the plane through three samples, with distances as in input space",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    # Imported here, so that `hyperstrip sweep` needs none of the geometry's packages.
+    from hyperstrip.geometry.decision import class_names
+    from hyperstrip.geometry.domain import plane_from
+    from hyperstrip.plotting.export import file_format, save_map
+
+    output = Path(arguments.output).expanduser() if arguments.output else None
+    if output:
+        file_format(output)  # refuse a wrong ending before the work, not after it
+    samples = [parsing.vector(text, "--through") for text in arguments.through or ()]
+    vectors = (getattr(arguments, name) for name in ("origin", "u", "v"))
+    given = [parsing.vector(" ".join(v), "a plane's vector") if v else None for v in vectors]
+    if samples and any(given):
+        raise hs.HyperstripError("give either --through or --origin, --u and --v, not both")
+    plane = hs.Plane.through(*samples) if samples else plane_from(*given)
+    skeleton = hs.skelex(
+        arguments.model,
+        parsing.box(arguments.box, "--box"),
+        plane=plane,
+        max_cells=arguments.max_cells,
+        threads=arguments.threads,
+    )
+    decision, regions = hs.boundex(skeleton), skeleton.linear_regions()
+    names = None if arguments.names is None else parsing.names(arguments.names, "--names")
+    labels = class_names(names, decision.classes)
+    if output:
+        save_map(output, decision, regions, names, ("s", "t") if plane else ("x", "y"))
+
+    print(f"{len(skeleton.cells):,} cells, {len(regions):,} linear regions")
+    if skeleton.logits_of:
+        print(f"these are the regions of the logits, before the final {skeleton.logits_of}")
+    whole = sum(polygon.area for polygon in decision.polygons.values())
+    for label, polygon in decision.polygons.items():
+        print(
+            f"{labels[label]}: {polygon.area / whole:.2%} of the box, {len(polygon.geoms)} piece(s)"
+        )
+    for sample, (s, t) in enumerate(plane.project(samples) if plane and samples else (), 1):
+        print(f"sample {sample} lies at s = {round(s, 9) + 0:g}, t = {round(t, 9) + 0:g}")
