@@ -60,9 +60,12 @@ PARAMETERS: dict[str, tuple[Converter, str]] = {
     "points": (_up_to(10**7), "how many random points are classified, at most 10,000,000"),
     "model": (_optional(_path), "an ONNX file; the book's example if left out"),
     "box": (parsing.box, "`x0,x1,y0,y1`"),
-    "origin": (_optional(_numbers), "a plane's origin, for a model with more than two inputs"),
-    "u": (_optional(_numbers), "the plane's first direction"),
-    "v": (_optional(_numbers), "the plane's second direction"),
+    "origin": (
+        _optional(parsing.vector),
+        "a plane's origin, for a model with more than two inputs",
+    ),
+    "u": (_optional(parsing.vector), "the plane's first direction"),
+    "v": (_optional(parsing.vector), "the plane's second direction"),
     "names": (_optional(parsing.names), "the classes' names, between commas"),
     "point": (_optional(_numbers), "`x,y` to measure from; the box's centre if left out"),
 }

@@ -59,6 +59,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=min(os.cpu_count() or 1, 4),
         help="runs at a time, each a process with one thread; default one a core, up to 4",
     )
+    where.add_argument(
+        "--scheduler", metavar="ADDRESS", help="train on this Dask cluster, one run a worker"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -77,6 +80,7 @@ def run(arguments: argparse.Namespace) -> None:
         device=arguments.device,
         download=arguments.download,
         jobs=arguments.jobs,
+        scheduler=arguments.scheduler,
     )
     diverged = sum(record.status == "diverged" for record in records)
     print(f"{len(records)} records in {Path(arguments.runs_dir, dataset)}, {diverged} diverged")

@@ -111,9 +111,11 @@ def _extract(
         ) from error
     tensors = {}
     for name, dataset in images.items():
-        batches = [
-            (network(x.to(device, memory_format=torch.channels_last)).cpu(), labels)
-            for x, labels in tqdm(DataLoader(dataset, 32), f"{backbone} on {name}", leave=False)
-        ]
-        tensors[name], tensors[f"{name}_labels"] = map(torch.cat, zip(*batches, strict=True))
+        # Filled in place: small results kept between large buffers fragment the heap by gigabytes.
+        features, labels = torch.empty(len(dataset), 512), torch.empty(len(dataset), dtype=torch.long)
+        batches = tqdm(DataLoader(dataset, 32), f"{backbone} on {name}", leave=False)
+        for rows, (x, y) in zip(torch.arange(len(dataset)).split(32), batches, strict=True):
+            features[rows] = network(x.to(device, memory_format=torch.channels_last)).cpu()
+            labels[rows] = y
+        tensors[name], tensors[f"{name}_labels"] = features, labels
     return tensors

@@ -1,11 +1,11 @@
-"""Where a sweep's tasks run: in this process or in local ones."""
+"""Where a sweep's tasks run: in this process, in local ones, or on a Dask cluster."""
 
 import multiprocessing.connection
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from typing import Any
@@ -21,15 +21,16 @@ class _InlineExecutor(Executor):
 
 
 @contextmanager
-def local_executor(jobs: int) -> Iterator[Executor]:
+def local_executor(jobs: int) -> Iterator[tuple[Executor, Callable[[], int]]]:
+    """An executor on this machine, and a way to ask how many tasks it runs at a time."""
     if jobs == 1:
-        yield _InlineExecutor()
+        yield _InlineExecutor(), lambda: 1
         return
     context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
     lifeline, held = context.Pipe(duplex=False)
     with ProcessPoolExecutor(jobs, context, _exit_when_closed, (lifeline,)) as pool:
         try:
-            yield pool
+            yield pool, lambda: jobs
         except BrokenProcessPool as error:
             raise HyperstripError(
                 "a training process died, perhaps for lack of memory. Run the sweep again, with "
@@ -38,6 +39,27 @@ def local_executor(jobs: int) -> Iterator[Executor]:
         except BaseException:
             held.close()  # or the pool would wait for the epochs under way
             raise
+
+
+@contextmanager
+def cluster_executor(address: str) -> Iterator[tuple[Executor, Callable[[], int]]]:
+    """An executor on a Dask scheduler, and a way to ask how many workers it has now."""
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise HyperstripError("--scheduler needs Dask: pip install distributed") from None
+    try:
+        client = Client(address.strip(), set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise HyperstripError(f"no Dask scheduler answers at {address}: {error}") from error
+    with client:
+        try:
+            yield client.get_executor(pure=False), lambda: max(1, len(client.nthreads()))
+        except (KilledWorker, CancelledError) as error:
+            raise HyperstripError(
+                f"the cluster gave a task up ({error}). Run the sweep again; it resumes from its "
+                "checkpoints."
+            ) from error
 
 
 def _exit_when_closed(lifeline: Any) -> None:

@@ -15,12 +15,16 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.files import CHECKOUT
 
 
+def device_name(name: str, argument: str = "device") -> str:
+    name = str(name).strip().lower()
+    if not re.fullmatch(r"cpu|cuda(:[1-9]?\d)?", name):
+        raise HyperstripError(f"{argument} must be cpu, cuda or cuda:N, not {name!r}")
+    return name
+
+
 def find_device(name: str, argument: str = "device") -> torch.device:
     """The named device, which must exist: there is no silent fall-back to the CPU."""
-    name = str(name).strip().lower()
-    if not re.fullmatch(r"cpu|cuda(:\d{1,2})?", name):
-        raise HyperstripError(f"{argument} must be cpu, cuda or cuda:N, not {name!r}")
-    device = torch.device(name)
+    device = torch.device(device_name(name, argument))
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise HyperstripError(
             f"{argument} {name} was asked for, but torch {torch.__version__} sees "

@@ -5,7 +5,7 @@ writes its checkpoint after every epoch and its record at the end.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,8 +15,8 @@ from tqdm import tqdm
 
 from hyperstrip import parsing
 from hyperstrip.experiments.checkpoints import Checkpoint, checkpoint_path, read_checkpoint
-from hyperstrip.experiments.executors import local_executor
-from hyperstrip.experiments.hardware import find_device
+from hyperstrip.experiments.executors import cluster_executor, local_executor
+from hyperstrip.experiments.hardware import device_name, find_device
 from hyperstrip.experiments.records import Record, find_records, record_path, write_record
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.worker import Setup, advance
@@ -31,18 +31,24 @@ def sweep(
     device: str = "cpu",
     download: bool = False,
     jobs: int = 1,
+    scheduler: str | None = None,
     progress: bool = True,
 ) -> list[Record]:
-    """The records of these runs, training in the given order those that have none."""
+    """The records of these runs, training in the given order those that have none.
+
+    With a Dask `scheduler`, the device and the data folder are each worker's own.
+    """
     specs, runs_dir = list(dict.fromkeys(specs)), Path(runs_dir).expanduser()
     jobs = parsing.count(jobs, "jobs")
-    setup = Setup(data_dir, str(find_device(device)), download)
+    setup = Setup(data_dir, device_name(device), download)
+    if not scheduler:
+        find_device(device)
     recorded = {record.spec for record in find_records(runs_dir, specs)}
     owed = [spec for spec in specs if spec not in recorded]
     if owed:
-        jobs = min(jobs, len(owed))
-        with local_executor(jobs) as executor, _Sweep(owed, runs_dir, progress) as work:
-            work.run(executor, jobs, setup)
+        pool = cluster_executor(scheduler) if scheduler else local_executor(min(jobs, len(owed)))
+        with pool as (executor, slots), _Sweep(owed, runs_dir, progress) as work:
+            work.run(executor, slots, setup)
     return find_records(runs_dir, specs)
 
 
@@ -58,11 +64,12 @@ class _Sweep(ExitStack):
             tqdm(total=total, initial=done, unit="epoch", smoothing=0.02, disable=not progress)
         )
 
-    def run(self, executor: Executor, slots: int, setup: Setup) -> None:
+    def run(self, executor: Executor, slots: Callable[[], int], setup: Setup) -> None:
         running: dict[Future[bytes], RunSpec] = {}
         while self.waiting or running:
+            capacity = slots()
             for spec in list(self.waiting):
-                if len(running) < slots and self._claim(spec):
+                if len(running) < capacity and self._claim(spec):
                     start = read_checkpoint(self.runs_dir, spec)
                     if not self._close_if_ended(spec, start):
                         state = start.to_bytes() if start else None
