@@ -1,0 +1,29 @@
+format: jb-book
+root: book/intro
+parts:
+  - caption: Cone activations
+    chapters:
+      - file: book/cone/activations
+      - file: book/cone/xor
+      - file: book/cone/two_strips
+      - file: book/cone/cifar10
+      - file: book/cone/imagenette
+      - file: book/cone/why_cone_wins
+  - caption: SkelEx and BoundEx
+    chapters:
+      - file: book/skelex/skeletons
+      - file: book/skelex/regions
+      - file: book/skelex/decision_boundaries
+      - file: book/skelex/scaling
+  - caption: The two together
+    chapters:
+      - file: book/together/cone_skeletons
+      - file: book/together/your_own_network
+  - caption: Reference
+    chapters:
+      - file: book/reference/reproduce
+      - file: book/reference/deviations
+      - file: book/reference/api
+      - file: book/reference/performance
+      - file: book/reference/contributing
+      - file: book/reference/references

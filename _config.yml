@@ -1,0 +1,42 @@
+title: hyperstrip
+author: the hyperstrip contributors
+copyright: "2026"
+only_build_toc_files: false
+
+# Only papermill writes outputs (make book). The cache mode would keep stale numbers.
+execute:
+  execute_notebooks: "off"
+
+bibtex_bibfiles: [book/reference/references.bib]
+parse:
+  myst_enable_extensions: [colon_fence, dollarmath]
+
+sphinx:
+  local_extensions:
+    widgets: book/_ext
+  config:
+    # Listed in full to leave out thebe, which needs a network.
+    extensions:
+      - jupyter_book
+      - myst_nb
+      - sphinx_book_theme
+      - sphinx_copybutton
+      - sphinx_external_toc
+      - sphinx_togglebutton
+      - sphinxcontrib.bibtex
+      - sphinx-mathjax-offline
+      - sphinx.ext.autodoc
+      - widgets
+    include_patterns: ["book/**"]
+    html_static_path: [book/_static]
+    html_css_files: [book.css]
+    html_theme_options:
+      home_page_in_toc: true
+      use_download_button: true
+      search_bar_text: Search this book
+    nb_render_markdown_format: myst
+    myst_heading_anchors: 2
+    bibtex_reference_style: author_year
+    autodoc_typehints: none
+    autodoc_member_order: bysource
+    add_module_names: false
