@@ -68,7 +68,11 @@ def beside_regioncam(width: int, depth: int) -> dict[str, Any]:
     results = {name: task() for name, task in tasks.items()}  # also the warm-up
     rounds = [[seconds(task) for task in tasks.values()] for _ in range(REPEATS)]
     counts = {"cells": results["ours_cells"], "regioncam_faces": results["regioncam_cells"]}
-    return {"width": width, "depth": depth} | counts | dict(zip(tasks, np.median(rounds, 0), strict=True))
+    return (
+        {"width": width, "depth": depth}
+        | counts
+        | dict(zip(tasks, np.median(rounds, 0), strict=True))
+    )
 
 
 def growth(width: int, depth: int, threads: int) -> dict[str, Any]:

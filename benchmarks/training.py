@@ -77,7 +77,9 @@ def whole_table(setup: Setup, jobs: int) -> dict[str, float]:
     """All 60 runs, from nothing."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        sweep(plans.grid("cifar10"), folder, data_dir=setup.data_dir, device=setup.device, jobs=jobs)
+        sweep(
+            plans.grid("cifar10"), folder, data_dir=setup.data_dir, device=setup.device, jobs=jobs
+        )
         return {"jobs": jobs, "seconds": round(time.perf_counter() - start, 1)}
 
 

@@ -1,7 +1,14 @@
+import os
+
 import pytest
+import safetensors.torch
 import torch
 
+from hyperstrip.data.imagenette import cache_path
 from hyperstrip.data.split import Split
+from hyperstrip.files import write_atomically
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads weights
 
 
 def noise_images(count, seed):
@@ -15,3 +22,15 @@ def noise_images(count, seed):
 @pytest.fixture(scope="session")
 def images():
     return noise_images(80, seed=0), noise_images(30, seed=1)
+
+
+@pytest.fixture(scope="session")
+def data_dir(tmp_path_factory):
+    """A folder whose feature cache holds noise, so that `sweep imagenette` needs no images."""
+    folder, generator = tmp_path_factory.mktemp("data"), torch.Generator().manual_seed(0)
+    tensors = {}
+    for name, count in {"train": 400, "val": 100}.items():
+        labels = tensors[f"{name}_labels"] = torch.arange(count) % 10
+        tensors[name] = torch.randn(count, 16, generator=generator) + 3 * torch.eye(16)[labels]
+    write_atomically(cache_path(folder, "resnet18"), safetensors.torch.save(tensors))
+    return folder

@@ -51,12 +51,17 @@ _BACKBONES: dict[str, tuple[str, Callable[[str], nn.Module]]] = {
 }
 
 
+def cache_path(folder: Path, backbone: str) -> Path:
+    """Other weights or other preprocessing give another name."""
+    key = hashlib.sha256(f"{_BACKBONES[backbone][0]} {_PREPROCESSING}".encode()).hexdigest()
+    return folder / "features" / f"imagenette-{backbone}-{key[:12]}.safetensors"
+
+
 def load_imagenette(
     folder: Path, backbone: str, device: torch.device, download: bool = False
 ) -> tuple[Split, Split]:
     """512 features for each training and validation image, computed once and cached."""
-    key = hashlib.sha256(f"{_BACKBONES[backbone][0]} {_PREPROCESSING}".encode()).hexdigest()
-    cache = folder / "features" / f"imagenette-{backbone}-{key[:12]}.safetensors"
+    cache = cache_path(folder, backbone)
     if not cache.exists():
         images = _images(folder, download)
         with FileLock(cache.with_suffix(".lock")):
@@ -112,7 +117,10 @@ def _extract(
     tensors = {}
     for name, dataset in images.items():
         # Filled in place: small results kept between large buffers fragment the heap by gigabytes.
-        features, labels = torch.empty(len(dataset), 512), torch.empty(len(dataset), dtype=torch.long)
+        features, labels = (
+            torch.empty(len(dataset), 512),
+            torch.empty(len(dataset), dtype=torch.long),
+        )
         batches = tqdm(DataLoader(dataset, 32), f"{backbone} on {name}", leave=False)
         for rows, (x, y) in zip(torch.arange(len(dataset)).split(32), batches, strict=True):
             features[rows] = network(x.to(device, memory_format=torch.channels_last)).cpu()

@@ -1,0 +1,58 @@
+import pytest
+import torch
+from PIL import Image
+from torchvision import models, transforms
+
+from hyperstrip import HyperstripError
+from hyperstrip.data import imagenette
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Imagenette's layout, with one colour and one greyscale image in each split."""
+    for split in ("train", "val"):
+        for name, mode in {"n01440764": "RGB", "n02102040": "L"}.items():
+            (place := tmp_path / "imagenette2-160" / split / name).mkdir(parents=True)
+            Image.new(mode, (213, 160), 128).save(place / "image.JPEG")
+    monkeypatch.setattr(imagenette, "_IMAGES", {"train": 2, "val": 2})
+    return tmp_path
+
+
+def test_vgg19_features_are_computed_once(folder, monkeypatch):
+    asked = []
+
+    def with_random_weights(weights):
+        asked.append(weights)
+        network = torch.nn.Module()
+        network.features = models.vgg.make_layers(models.vgg.cfgs["E"])
+        return network
+
+    monkeypatch.setattr(models, "vgg19", with_random_weights)
+    (train, test), (again, _) = (imagenette.load_imagenette(folder, "vgg19", CPU) for _ in "12")
+    assert asked == [models.VGG19_Weights.IMAGENET1K_V1]
+    assert train.inputs.shape == (2, 512) and test.labels.tolist() == [0, 1]
+    assert torch.equal(train.inputs, again.inputs)
+
+
+def test_missing_weights_are_an_error_and_cache_nothing(folder, monkeypatch):
+    def offline(*_):
+        raise OSError("no network")
+
+    monkeypatch.setattr(imagenette, "hf_hub_download", offline)
+    with pytest.raises(HyperstripError, match="resnet18.a1_in1k could not be downloaded"):
+        imagenette.load_imagenette(folder, "resnet18", CPU)
+    assert not imagenette.cache_path(folder, "resnet18").exists()
+
+
+def test_a_missing_image_is_an_error(folder, monkeypatch):
+    monkeypatch.setitem(imagenette._IMAGES, "val", 3)
+    with pytest.raises(HyperstripError, match="holds 2 images, not 3"):
+        imagenette.load_imagenette(folder, "resnet18", CPU)
+
+
+def test_the_cache_key_covers_backbone_and_preprocessing(tmp_path, monkeypatch):
+    paths = {imagenette.cache_path(tmp_path, name) for name in ("resnet18", "vgg19")}
+    monkeypatch.setattr(imagenette, "_PREPROCESSING", transforms.ToTensor())
+    assert len(paths | {imagenette.cache_path(tmp_path, "resnet18")}) == 3

@@ -1,0 +1,93 @@
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import torch
+from matplotlib.figure import Figure
+from networks import build
+from PIL import Image
+
+from hyperstrip.cli import main
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+BOX = "--box -1 1 -1 1"
+NAMES = ["<script>alert(1)</script> & $x^$", "_naïve, really"]
+
+
+@pytest.fixture(autouse=True)
+def models(tmp_path, monkeypatch):
+    """ReLU(x1) against ReLU(x2), with two inputs and with three, in the working directory."""
+    monkeypatch.chdir(tmp_path)
+    for inputs in (2, 3):
+        model = build([(np.eye(2, inputs), [0, 0]), (np.eye(2), [0, 0])]).float()
+        torch.onnx.export(model, (torch.zeros(1, inputs),), f"{inputs}.onnx", dynamo=False)
+
+
+def skeleton(line, *more):
+    return main(["skeleton", *line.split(), *more])
+
+
+@pytest.mark.parametrize("box", [BOX, "--box -1,1,-1,1", "--box [-1e0, 1] [-1, 1]"])
+def test_counts_and_a_png(box, capsys):
+    assert skeleton(f"2.onnx {box} -o map.PNG") == 0
+    assert capsys.readouterr().out.splitlines() == [
+        "4 cells, 4 linear regions",
+        "class 0: 62.50% of the box, 1 piece(s)",
+        "class 1: 37.50% of the box, 1 piece(s)",
+    ]
+    assert Image.open("map.PNG").format == "PNG"
+
+
+def test_names_stay_text():
+    for output in ("map.svg", "map.geojson"):
+        assert skeleton(f"2.onnx {BOX} -o {output} --names", '{},"{}"'.format(*NAMES)) == 0
+    assert set(NAMES) <= {element.text for element in ElementTree.parse("map.svg").iter()}
+    features = json.loads(Path("map.geojson").read_bytes())["features"]
+    assert [feature["properties"]["name"] for feature in features] == NAMES
+
+
+@pytest.mark.parametrize(
+    "plane", ["--origin 0 0 5 --u 1,0,0 --v [0,1,0]", "--through a.npy 2,0,5 0,3,5"]
+)
+def test_planes(plane, capsys):
+    np.save("a.npy", [0, 0, 5])
+    assert skeleton(f"3.onnx {BOX} {plane}") == 0
+    assert "class 1: 37.50%" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"absent.onnx {BOX}", "there is no file absent.onnx"),
+        (f"cut.onnx {BOX}", "cut.onnx is not a whole ONNX file"),
+        (f"empty.onnx {BOX}", "empty.onnx is not a whole ONNX file"),
+        (f"model.pt {BOX}", "pickles are never opened"),
+        (f"3.onnx {BOX}", "takes 3 inputs, not 2. Give a plane"),
+        (f"3.onnx {BOX} --u 1,0,0", "origin and v missing"),
+        ("2.onnx --box 1 -1 -1 1", "box is empty or reversed"),
+        (f"2.onnx {BOX} --names a,b,c", "the model has 2 classes"),
+        (f"2.onnx {BOX} --max-cells 3", "max_cells"),
+        (f"2.onnx {BOX} -o map.pdf", "choose from svg, png, geojson"),
+    ],
+)
+def test_a_refusal_is_one_line_and_keeps_the_old_output(line, message, capsys):
+    Path("cut.onnx").write_bytes(Path("2.onnx").read_bytes()[:99])
+    Path("empty.onnx").touch()
+    torch.save(torch.nn.Linear(2, 2), "model.pt")
+    Path("map.svg").write_text("old")
+    assert skeleton(f"-o map.svg {line}") == 1
+    (error,) = capsys.readouterr().err.splitlines()
+    assert message in error and Path("map.svg").read_text() == "old"
+
+
+def test_a_failure_while_drawing_keeps_the_old_output(monkeypatch):
+    def fail_halfway(self, file, **_):
+        file.write(b"<svg")
+        raise OSError("out of memory")
+
+    monkeypatch.setattr(Figure, "savefig", fail_halfway)
+    Path("map.svg").write_text("old")
+    assert skeleton(f"2.onnx {BOX} -o map.svg") == 1
+    assert Path("map.svg").read_text() == "old"

@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from hyperstrip.experiments import statistics, tables
+from hyperstrip.experiments.audit import audit_row
+from hyperstrip.experiments.records import Record
+from hyperstrip.experiments.spec import RunSpec
+
+RELU, CONE = [0.60, 0.61, 0.63, 0.64, 0.70], [0.70, 0.71, 0.72, 0.725, 0.76]
+
+
+def record(activation, seed, accuracies, **settings):
+    spec = RunSpec("cifar10", activation, 10, seed, epochs=len(accuracies), **settings)
+    return Record(spec, "finished", [{"test_accuracy": a} for a in accuracies], {}, {})
+
+
+def summary_of(**results):
+    records = [
+        record(name, seed, [0.99, last])
+        for name, accuracies in results.items()
+        for seed, last in enumerate(accuracies)
+    ]
+    return tables.summarise(tables.results_frame(records))
+
+
+def test_the_five_statistics_use_the_last_epoch_and_n_minus_1():
+    row = summary_of(relu=RELU).loc[10, "relu"]
+    assert row.tolist() == pytest.approx([5, 0.636, 0.63, np.std(RELU, ddof=1), 0.70, 0.60])
+
+
+def test_runs_with_different_specs_are_never_averaged():
+    records = [record("relu", 0, [0.5]), record("relu", 1, [0.6], dropout=0)]
+    with pytest.raises(ValueError, match="differ in dropout"):
+        tables.summarise(tables.results_frame(records))
+
+
+def test_a_comparison_is_welchs_test_corrected_for_pending_pairs_too():
+    found = statistics.against_relu(summary_of(relu=RELU, cone=CONE), [10])
+    welch = stats.ttest_ind(CONE, RELU, equal_var=False)
+    row = found.loc["Cone, 10"]
+    assert [row["low"], row["high"]] == pytest.approx(list(welch.confidence_interval()))
+    assert row["p"] == pytest.approx(3 * welch.pvalue)
+    assert found["outcome"].tolist() == ["pending", "higher", "pending"]
+
+
+def test_four_runs_decide_nothing():
+    found = statistics.against_relu(summary_of(relu=RELU[:4], cone=CONE), [10])
+    assert found.loc["Cone, 10", "outcome"] == "pending"
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "same_setup", "expected"),
+    [
+        (["higher", "higher"], True, "replicated"),
+        (["higher", "undecided"], True, "partly replicated"),
+        (["higher", "lower"], True, "partly replicated"),
+        (["lower", "undecided"], True, "not replicated"),
+        (["lower", "undecided"], False, "inconclusive"),
+        (["undecided"], True, "inconclusive"),
+        (["higher", "pending"], True, "inconclusive"),
+        ([], True, "inconclusive"),
+    ],
+)
+def test_the_verdict_rule(outcomes, same_setup, expected):
+    assert statistics.verdict(outcomes, same_setup=same_setup) == expected
+
+
+@pytest.mark.parametrize(("target", "epochs"), [(0.2, 0.5), (0.45, 1.75), (0.5, 2), (0.6, 4)])
+def test_epochs_to_a_target(target, epochs):
+    assert tables.epochs_to(record("relu", 0, [0.3, 0.5, 0.4]), target) == pytest.approx(epochs)
+
+
+def test_the_audit_flags_exactly_two_printed_rows():
+    rows = tables.printed_rows().to_dict("records")
+    assert len(rows) == 24
+    flagged = {(row["table"], row["activation"]) for row in rows if audit_row(row)}
+    assert flagged == {(2, "cone"), (3, "relu")}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_audit_accepts_real_runs_and_rejects_a_shifted_mean(seed):
+    runs = pd.Series(np.random.default_rng(seed).integers(3200, 3300, 5) / 3925)
+    figures = runs.agg(["mean", "median", "std", "max", "min"]).map("{:.6f}".format)
+    row = dict(zip(tables.STATISTICS, figures, strict=True)) | {"dataset": "imagenette"}
+    assert audit_row(row) is None
+    assert audit_row(row | {"mean": f"{runs.mean() + 1e-4:.6f}"})

@@ -1,0 +1,140 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+from hyperstrip import HyperstripError
+from hyperstrip.cli import main
+from hyperstrip.experiments import plans
+from hyperstrip.experiments.checkpoints import checkpoint_path, read_checkpoint
+from hyperstrip.experiments.records import find_records, record_path
+from hyperstrip.experiments.spec import RunSpec
+from hyperstrip.experiments.sweep import sweep
+
+SHORT = RunSpec("imagenette", "cone", 10, 0, epochs=2)
+
+
+def start(data_dir, runs_dir, *flags):
+    command = ["sweep", "imagenette", "--data-dir", data_dir, "--runs-dir", runs_dir, *flags]
+    return subprocess.Popen(
+        [sys.executable, "-m", "hyperstrip", *command], stderr=subprocess.DEVNULL
+    )
+
+
+def histories(records):
+    return [record.history for record in records]
+
+
+def test_a_killed_sweep_resumes_to_the_same_run(data_dir, tmp_path):
+    spec = RunSpec("imagenette", "cone", 10, 0, epochs=60)
+    flags = "--activations", "cone", "--widths", "10", "--seeds", "0", "--epochs", "60"
+    with start(data_dir, tmp_path / "killed", *flags) as process:
+        while process.poll() is None and not checkpoint_path(tmp_path / "killed", spec).exists():
+            time.sleep(0.005)
+        process.kill()
+    assert read_checkpoint(tmp_path / "killed", spec).record.status == "running"
+
+    folders = tmp_path / "killed", tmp_path / "whole"
+    resumed, whole = (sweep([spec], folder, data_dir=data_dir) for folder in folders)
+    assert histories(resumed) == histories(whole)
+    weights = (read_checkpoint(folder, spec).model for folder in folders)
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_two_sweeps_on_one_folder_equal_one(data_dir, tmp_path):
+    specs = plans.grid("imagenette", widths=[10], seeds=[0, 1], epochs=5)
+    flags = "--widths", "10", "--seeds", "0,1", "--epochs", "5", "--jobs"
+    processes = [start(data_dir, tmp_path / "both", *flags, jobs) for jobs in "12"]
+    alone = sweep(specs, tmp_path / "alone", data_dir=data_dir)
+    assert [process.wait() for process in processes] == [0, 0]
+    assert histories(find_records(tmp_path / "both", specs)) == histories(alone)
+    assert len(list((tmp_path / "both" / "imagenette").iterdir())) == len(specs)
+
+
+def test_a_recorded_run_is_not_trained_again(data_dir, tmp_path):
+    first = sweep([SHORT], tmp_path, data_dir=data_dir)
+    shutil.rmtree(tmp_path / "checkpoints")
+    assert sweep([SHORT], tmp_path, data_dir=tmp_path / "no data") == first
+
+
+def test_a_diverged_run_is_recorded_as_strict_json(data_dir, tmp_path):
+    spec = RunSpec("imagenette", "parabolic-cone", 10, 0, feature_scale=1e30)
+    (record,) = sweep([spec], tmp_path, data_dir=data_dir)
+    assert record.status == "diverged" and record.history[-1]["test_loss"] is None
+    json.loads(record_path(tmp_path, spec).read_text(), parse_constant=pytest.fail)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:200], "is damaged.*delete it"),
+        (lambda text: "[]", "is damaged"),
+        (lambda text: text.replace("test_accuracy", "accuracy"), "lacks 'test_accuracy'"),
+        (lambda text: text.replace('"epochs": 2', '"epochs": 3'), "after 2 epochs"),
+        (lambda text: text.replace('"seed": 0', '"seed": 1'), "holds another run"),
+        (lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade hyperstrip"),
+    ],
+)
+def test_a_damaged_record_is_named_and_left_alone(data_dir, tmp_path, damage, message):
+    sweep([SHORT], tmp_path, data_dir=data_dir)
+    path = record_path(tmp_path, SHORT)
+    path.write_text(damaged := damage(path.read_text()))
+    with pytest.raises(HyperstripError, match=f"{path.name}.*{message}"):
+        sweep([SHORT], tmp_path, data_dir=data_dir)
+    assert path.read_text() == damaged
+
+
+def test_a_damaged_checkpoint_is_named(data_dir, tmp_path):
+    sweep([SHORT], tmp_path, data_dir=data_dir)
+    record_path(tmp_path, SHORT).unlink()
+    path = checkpoint_path(tmp_path, SHORT)
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(HyperstripError, match=f"{path.name} is damaged"):
+        sweep([SHORT], tmp_path, data_dir=data_dir)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("cifar10", "CIFAR-10 is missing"),
+        ("imagenette", "Fetch it with --download"),
+        ("mnist", "unknown data set 'mnist'"),
+        ("cifar10 --activations relu,coen", "unknown activation 'coen'"),
+        ("cifar10 --widths 1000000", "width must be at most"),
+        ("cifar10 --backbone vgg19", "leave backbone out"),
+        ("cifar10 --device cuda:99", "CUDA devices"),
+    ],
+)
+def test_the_command_refuses_in_one_line(arguments, message, tmp_path, capsys):
+    where = ["--data-dir", str(tmp_path), "--runs-dir", str(tmp_path), "--jobs", "1"]
+    assert main(["sweep", *arguments.split(), *where]) == 1
+    assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_settings_that_differ_show_in_the_file_name(data_dir, tmp_path):
+    runs = "--activations Leaky_ReLU --widths [4] --seeds 0 --epochs 1 --options slope=0.3"
+    where = ["--data-dir", str(data_dir), "--runs-dir", str(tmp_path)]
+    assert main(["sweep", "Imagenette", *runs.split(), "--dropout", "0.5", *where]) == 0
+    names = [path.name for path in (tmp_path / "imagenette").iterdir()]
+    assert names == ["leaky-relu_width=4_seed=0_slope=0.3_epochs=1.json"]
+
+
+def test_the_books_plan_goes_seed_by_seed():
+    specs = plans.book_plan("cifar10")
+    assert len(specs) == 71
+    assert [spec.seed for spec in specs] == sorted(spec.seed for spec in specs)
+
+
+def test_training_imports_no_geometry_or_notebook_package(data_dir, tmp_path):
+    script = (
+        "import sys; from hyperstrip.cli import main; main(sys.argv[1:]);"
+        "print({'shapely', 'numba', 'onnx', 'matplotlib', 'pandas', 'papermill'} & {*sys.modules})"
+    )
+    runs = "sweep imagenette --widths 4 --seeds 0 --epochs 1 --jobs 1"
+    where = "--data-dir", data_dir, "--runs-dir", tmp_path
+    output = subprocess.check_output([sys.executable, "-c", script, *runs.split(), *where])
+    assert output.decode().splitlines()[-1] == "set()"
