@@ -19,6 +19,7 @@ from networks import (
 
 import hyperstrip as hs
 from hyperstrip.geometry.algebra import membership_polygons, neuron_skeletons
+from hyperstrip.geometry.random_networks import random_network
 
 CASES = json.loads(Path(__file__).with_name("awkward-networks.json").read_text())
 SEEDS = range(int(os.environ.get("HYPERSTRIP_CASES", 15)))
@@ -135,3 +136,9 @@ def test_the_papers_algorithm_finds_the_same_regions_and_classes(seed):
         ours = polygons.get(label, shapely.Polygon())
         assert shapely.area(pieces).sum() == pytest.approx(ours.area, abs=1e-7)
         assert shapely.area(shapely.difference(pieces, ours)).sum() < 1e-7
+
+
+@pytest.mark.parametrize("seed", [1, 34])
+def test_the_papers_merge_leaves_no_loop_at_a_corner(seed):
+    for _, neurons in neuron_skeletons(random_network([3, 3], seed), UNIT):
+        assert all(shapely.is_valid(neuron.polygons).all() for neuron in neurons)

@@ -91,6 +91,10 @@ class Gain(nn.Module):
         return self.gain * z
 
 
+def _leaky_relu(slope: float = 0.01) -> nn.Module:
+    return nn.LeakyReLU(slope)
+
+
 def _coefficient(value: float, learnable: bool) -> float | nn.Parameter:
     return nn.Parameter(torch.tensor(value)) if parsing.flag(learnable, "learnable") else value
 
@@ -113,7 +117,7 @@ _REGISTRY: dict[str, tuple[str, Callable[..., nn.Module]]] = {
     "lisht": ("LiSHT", lambda: LiSHT()),
     "softplus": ("Softplus", lambda: nn.Softplus()),
     "relu": ("ReLU", lambda: nn.ReLU()),
-    "leaky-relu": ("Leaky ReLU", lambda slope=0.01: nn.LeakyReLU(slope)),
+    "leaky-relu": ("Leaky ReLU", _leaky_relu),
     "gelu": ("GELU", lambda: nn.GELU(approximate="tanh")),
     "selu": ("SELU", lambda: nn.SELU()),
     "mish": ("Mish", lambda: nn.Mish()),

@@ -32,7 +32,7 @@ class Record:
 
     def to_json(self) -> str:
         """One line for each field and each epoch, which keeps a record small and readable."""
-        fields = {"format": FORMAT} | asdict(self)
+        fields: dict[str, Any] = {"format": FORMAT} | asdict(self)
         epochs = ",\n".join(f"  {json.dumps(e, allow_nan=False)}" for e in fields.pop("history"))
         lines = "".join(f' "{key}": {json.dumps(value)},\n' for key, value in fields.items())
         return f'{{\n{lines} "history": [\n{epochs}\n ]\n}}\n'

@@ -95,7 +95,8 @@ class ConvolveAndPool(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        pooled, winner = functional.max_pool2d_with_indices(functional.conv2d(x, weight, bias), 2)
+        convolved = functional.conv2d(x, weight, bias)
+        pooled, winner = functional.max_pool2d_with_indices(convolved, [2, 2])
         ctx.save_for_backward(x, weight, winner)
         return pooled
 

@@ -5,6 +5,7 @@ resumed run is the same computation as an uninterrupted one.
 """
 
 import time
+from typing import Any
 
 import numpy as np
 import torch
@@ -132,6 +133,6 @@ def _extend_provenance(
     before: Checkpoint | None, now: dict[str, str], started: float
 ) -> dict[str, str | float]:
     """A run that moved between machines or commits names them all, joined by ' + '."""
-    earlier = before.record.provenance if before else now | {"seconds": 0.0}
+    earlier: dict[str, Any] = before.record.provenance if before else {**now, "seconds": 0.0}
     joined = {k: " + ".join(dict.fromkeys([*earlier[k].split(" + "), v])) for k, v in now.items()}
     return {**joined, "seconds": round(earlier["seconds"] + time.perf_counter() - started, 2)}

@@ -133,7 +133,8 @@ def _grow(polygons: Any, distance: float) -> Any:
 def _union(polygons: Any, gap: float) -> Any:
     if len(polygons) == 1:
         return polygons[0]
-    return _grow(shapely.union_all(_grow(polygons, gap)), -gap)
+    # Tiny edges at a corner would turn into loops as the union shrinks back.
+    return _grow(shapely.union_all(_grow(polygons, gap)).simplify(4 * gap), -gap)
 
 
 def neuron_skeletons(

@@ -85,7 +85,7 @@ class OnnxModel(nn.Module):
             exact = torch.tensor(x.astype(np.float64))
             feed = {self.input.name: self._batch(exact).numpy().astype(dtype)}
             with np.errstate(all="ignore"):
-                theirs = evaluator.run(None, feed, intermediate=True)
+                theirs: Any = evaluator.run(None, feed, intermediate=True)
             self._check_nodes(theirs)
 
     def _check_nodes(self, theirs: dict[str, Any]) -> None:

@@ -23,5 +23,5 @@ def random_network(hidden: Sequence[int], seed: int = 0) -> nn.Sequential:
         modules += [layer, nn.ReLU()]
     model = nn.Sequential(*modules[:-1]).requires_grad_(False)
     ticks = torch.linspace(-1, 1, 41, dtype=torch.float64)
-    layer.bias -= model(torch.cartesian_prod(ticks, ticks)).mean(0)
+    layer.bias.sub_(model(torch.cartesian_prod(ticks, ticks)).mean(0))
     return model

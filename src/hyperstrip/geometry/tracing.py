@@ -220,7 +220,7 @@ class Tracer(Float64Logits):
             if not np.isfinite(part).all():
                 raise HyperstripError(f"{self.last_affine} has weights that are NaN or infinite")
             parts.append(part if step >= neurons else scipy.sparse.csr_array(part))
-        weight = parts[0] if step >= neurons else scipy.sparse.hstack(parts, format="csr")
+        weight: Any = parts[0] if step >= neurons else scipy.sparse.hstack(parts, format="csr")
         if step < neurons and (inputs == 2 or 4 * weight.nnz > neurons * inputs):
             weight = weight.toarray()
         if isinstance(weight, np.ndarray):

@@ -33,7 +33,7 @@ def frame(ax: Axes, box: Any, labels: Sequence[str] = ("$x_1$", "$x_2$")) -> Non
     ax.set(xlim=(x0, x1), ylim=(y0, y1), xlabel=labels[0], ylabel=labels[1])
     ax.set_aspect("equal" if 1 / 3 < (y1 - y0) / (x1 - x0) < 3 else "auto")
     ax.spines[:].set_visible(True)
-    ax.locator_params(nbins=4)
+    ax.locator_params(nbins=3)
 
 
 def fill(ax: Axes, polygons: Any, colours: Any) -> None:
@@ -52,14 +52,16 @@ def draw_segments(ax: Axes, segments: Floats, **style: Any) -> None:
     """Segments of shape (n, 2, 2), as one path: the more there are, the finer the pen."""
     width = float(np.clip(12 / np.sqrt(len(segments) + 1), 0.08, 0.8))
     path = np.pad(segments, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan).reshape(-1, 2)
-    ax.plot(*path.T, **{"color": INK, "linewidth": width, "solid_capstyle": "butt"} | style)
+    pen: dict[str, Any] = {"color": INK, "linewidth": width, "solid_capstyle": "butt"}
+    ax.plot(*path.T, **pen | style)
 
 
 def draw_lines(ax: Axes, lines: Any, **style: Any) -> None:
     """A shapely line or several, as one path."""
     points, part = shapely.get_coordinates(shapely.get_parts(lines), return_index=True)
     path = np.insert(points, np.flatnonzero(np.diff(part)) + 1, np.nan, axis=0)
-    ax.plot(*path.T, **{"color": INK, "linewidth": 1.5} | style)
+    pen: dict[str, Any] = {"color": INK, "linewidth": 1.5}
+    ax.plot(*path.T, **pen | style)
 
 
 def map_colours(affine: Floats) -> Floats:
@@ -115,8 +117,10 @@ def plot_data(data: "ToyData", ax: Axes) -> None:
     points, labels = data.points[::step], data.labels[::step]
     few = len(points) < 20
     for label in range(data.classes):
+        x, y = points[labels == label].T
         ax.scatter(
-            *points[labels == label].T,
+            x,
+            y,
             s=70 if few else 5,
             marker=_MARKERS[label % len(_MARKERS)],
             color=np.array(to_rgb(class_colour(label))) * (1 if few else 0.8),
@@ -139,5 +143,5 @@ def add_class_legend(ax: Axes, decision: Decision, names: Sequence[str] | None =
         text.set(text=name, parse_math=False)  # a user's $ is no formula
 
 
-def _pale(label: int) -> Floats:
+def _pale(label: int) -> Any:
     return 0.55 + 0.45 * np.array(to_rgb(class_colour(label)))

@@ -20,10 +20,9 @@ def plot_skeleton(skeleton: NeuronSkeleton, ax: Axes, signs: bool = False) -> No
     draw_lines(ax, shapely.boundary(skeleton.polygons), linewidth=0.8)
     points, values = skeleton.vertices()
     for sign, (label, color, marker) in _SIGNS.items() if signs else ():
-        where = points[np.sign(values.round(8)) == sign]
-        ax.scatter(
-            *where.T, 45, color, marker, edgecolors=INK, label=label, zorder=3, clip_on=False
-        )
+        x, y = points[np.sign(values.round(8)) == sign].T
+        (dots,) = ax.plot(x, y, marker, color=color, markeredgecolor=INK, label=label)
+        dots.set(clip_on=False, in_layout=False)
     frame(ax, shapely.total_bounds(skeleton.polygons).reshape(2, 2).T)
 
 

@@ -48,7 +48,7 @@ def plot_seeds(results: pd.DataFrame, ax: Axes, paper: pd.DataFrame | None = Non
         ax.scatter([], [], color=colour(name), label=LABELS[name])
     if paper is not None:
         sns.stripplot(paper.reset_index(), y="mean", marker="_", size=16, linewidth=2, **layout)
-        ax.scatter([], [], 150, INK, "_", label="paper's mean")
+        ax.scatter([], [], s=150, color=INK, marker="_", label="paper's mean")
     ax.set(xlabel="width of the dense layer", ylabel=_AXIS_LABELS["test_accuracy"])
     ax.grid(axis="y")
 
@@ -71,7 +71,7 @@ def plot_differences(sources: Mapping[str, pd.DataFrame], ax: Axes) -> None:
     ):
         y = np.arange(len(rows)) + offset
         ax.hlines(y, 100 * rows["low"], 100 * rows["high"], color, linewidth=1.5)
-        ax.scatter(100 * rows["difference"], y, 22, color, marker, label=label, zorder=3)
+        ax.scatter(100 * rows["difference"], y, color=color, marker=marker, label=label, zorder=3)
         ax.set_yticks(range(len(rows)), rows.index)
         ax.set_ylim(len(rows) - 0.5, -0.5)
     ax.axvline(0, color=INK, linewidth=0.8)

@@ -75,12 +75,13 @@ def panels(rows: int = 1, columns: int = 1, height: float = 3.6, **options: Any)
 
 def finish(columns: int = 4) -> None:
     """Show the current figure, under one legend for all of its panels."""
-    figure, entries = plt.gcf(), {}
+    figure = plt.gcf()
+    entries: dict[str, Any] = {}
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
         if ax.get_subplotspec() and len(ax.get_shared_y_axes().get_siblings(ax)) > 1:
             ax.label_outer()
     if entries:
-        figure.legend(entries.values(), entries, loc="outside upper center", ncols=columns)
+        figure.legend([*entries.values()], entries, loc="outside upper center", ncols=columns)
     plt.show()
