@@ -67,7 +67,7 @@ PARAMETERS: dict[str, tuple[Converter, str]] = {
     "u": (_optional(parsing.vector), "the plane's first direction"),
     "v": (_optional(parsing.vector), "the plane's second direction"),
     "names": (_optional(parsing.names), "the classes' names, between commas"),
-    "point": (_optional(_numbers), "`x,y` to measure from; the box's centre if left out"),
+    "point": (_optional(_numbers), "`x,y` to measure from, inside the box"),
 }
 
 

@@ -91,7 +91,7 @@ def plot_decision(
     """Draw the class polygons and their boundary, and over them any tiles' edges and data."""
     ax = ax or plt.gca()
     for label, polygon in decision.polygons.items():
-        fill(ax, shapely.get_parts(polygon), [_pale(label)])
+        fill(ax, shapely.get_parts(polygon), [pale_colour(label)])
     if tiles is not None:
         draw_segments(ax, tiles.edges, alpha=0.45)
     if data is not None:
@@ -106,7 +106,7 @@ def plot_sampled_decision(model: torch.nn.Module, data: "ToyData", ax: Axes) -> 
     """The sign of one logit on a grid, for a smooth model, which has no exact skeleton."""
     x, y = np.meshgrid(*(np.linspace(*side, 201) for side in data.box))
     logits = model(torch.tensor(np.stack([x, y], -1)))[..., 0].numpy()
-    ax.contourf(x, y, logits, [-np.inf, 0, np.inf], colors=[_pale(0), _pale(1)])
+    ax.contourf(x, y, logits, [-np.inf, 0, np.inf], colors=[pale_colour(0), pale_colour(1)])
     ax.contour(x, y, logits, [0], colors=INK, linewidths=1.2)
     plot_data(data, ax)
 
@@ -135,7 +135,7 @@ def add_class_legend(ax: Axes, decision: Decision, names: Sequence[str] | None =
     names = class_names(names, decision.classes)
     by_area = sorted(decision.polygons, key=lambda label: -decision.polygons[label].area)
     shown = sorted(by_area[:_LONGEST_LEGEND])
-    patches = [Patch(facecolor=_pale(label), edgecolor=INK, linewidth=0.5) for label in shown]
+    patches = [Patch(facecolor=pale_colour(label), edgecolor=INK, linewidth=0.5) for label in shown]
     legend = ax.legend(patches, ["class"] * len(shown), loc="upper left", bbox_to_anchor=(1, 1))
     for text, label in zip(legend.get_texts(), shown, strict=True):
         name = "".join(c if c.isprintable() else " " for c in names[label])
@@ -143,5 +143,5 @@ def add_class_legend(ax: Axes, decision: Decision, names: Sequence[str] | None =
         text.set(text=name, parse_math=False)  # a user's $ is no formula
 
 
-def _pale(label: int) -> Any:
+def pale_colour(label: int) -> Any:
     return 0.55 + 0.45 * np.array(to_rgb(class_colour(label)))

@@ -8,7 +8,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from hyperstrip.activations import BENCHMARKED, LABELS
-from hyperstrip.plotting.style import GREY, INK, colour, look
+from hyperstrip.plotting.style import GREY, INK, PURPLE, colour, look
 
 _AXIS_LABELS = {
     "test_accuracy": "test accuracy",
@@ -63,13 +63,11 @@ def plot_rows(results: pd.DataFrame, ax: Axes, order: list[str]) -> None:
 
 
 def plot_differences(sources: Mapping[str, pd.DataFrame], ax: Axes) -> None:
-    """The intervals of `compare`, in points of accuracy, for one source or two."""
-    offsets = [0] if len(sources) == 1 else [-0.15, 0.15]
-    looks = [(INK, "o"), (GREY, "D")]
-    for (label, rows), offset, (color, marker) in zip(
-        sources.items(), offsets, looks, strict=False
-    ):
-        y = np.arange(len(rows)) + offset
+    """The intervals of `compare`, in points of accuracy, for up to three sources."""
+    looks = iter([(INK, "o"), (PURPLE, "s")])
+    for place, (label, rows) in enumerate(sources.items()):
+        color, marker = (GREY, "D") if label == "paper" else next(looks)
+        y = np.arange(len(rows)) + 0.25 * (place - (len(sources) - 1) / 2)
         ax.hlines(y, 100 * rows["low"], 100 * rows["high"], color, linewidth=1.5)
         ax.scatter(100 * rows["difference"], y, color=color, marker=marker, label=label, zorder=3)
         ax.set_yticks(range(len(rows)), rows.index)

@@ -1,13 +1,14 @@
 """Tables as Markdown, which the book's theme styles and nbval compares as text."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from hyperstrip.activations import BENCHMARKED, LABELS
+from hyperstrip.experiments.statistics import RUNS_NEEDED
 from hyperstrip.experiments.tables import STATISTICS
 
 
@@ -43,20 +44,35 @@ def _escape(text: Any) -> str:
     return re.sub(r"([\\`*_{}\[\]<>|$&~:@])", r"\\\1", " ".join(str(text).split()))
 
 
-def ours_beside_theirs(summary: pd.DataFrame, printed: pd.DataFrame, width: int) -> Table:
-    """One of the paper's tables, with our row over its row for each activation."""
-    theirs = printed[printed["width"] == width].set_index("activation")
-    ours = summary.reindex([(width, name) for name in BENCHMARKED]).fillna({"runs": 0})
-    rows = []
-    for name, (_, row) in zip(BENCHMARKED, ours.iterrows(), strict=True):
-        figures = row[STATISTICS].dropna().map("{:.4f}".format).to_dict()
-        rows.append(
-            {"activation": LABELS[name], "from": "ours", "runs": int(row["runs"])} | figures
-        )
-        if name in theirs.index:
-            figures = theirs.loc[name, STATISTICS].to_dict()
-            rows.append({"activation": "", "from": "paper", "runs": 5} | figures)
-    return table(pd.DataFrame(rows, columns=["activation", "from", "runs", *STATISTICS]))
+def ours_beside_theirs(
+    summaries: Mapping[str, pd.DataFrame], printed: pd.DataFrame, widths: Iterable[int]
+) -> Table:
+    """The paper's table for each width, with our rows over its row for each activation."""
+    parts = []
+    for width in sorted(widths, reverse=True):
+        theirs = printed[printed["width"] == width].set_index("activation").assign(runs=5)
+        rows = []
+        for name in BENCHMARKED:
+            found = {
+                source: _figures(summary, width, name) for source, summary in summaries.items()
+            }
+            if name in theirs.index:
+                found["paper"] = theirs.loc[name].to_dict()
+            rows += [
+                figures | {"activation": "" if place else LABELS[name], "from": source}
+                for place, (source, figures) in enumerate(found.items())
+            ]
+        body = table(pd.DataFrame(rows, columns=["activation", "from", "runs", *STATISTICS]))
+        number = f" (the paper's Table {theirs['table'].iloc[0]})" if len(theirs) else ""
+        parts.append(f"**Test accuracy at width {width}**{number}\n\n{body}")
+    return Table("\n\n".join(parts))
+
+
+def _figures(summary: pd.DataFrame, width: int, activation: str) -> dict[str, Any]:
+    if (width, activation) not in summary.index:
+        return {"runs": 0}
+    row = summary.loc[width, activation]
+    return {"runs": int(row["runs"])} | row[STATISTICS].dropna().map("{:.4f}".format).to_dict()
 
 
 def interval(row: pd.Series, unit: float = 100) -> str:
@@ -64,10 +80,10 @@ def interval(row: pd.Series, unit: float = 100) -> str:
     if pd.isna(row["difference"]):
         return "no runs yet"
     difference, low, high = (f"{unit * row[key]:+.1f}" for key in ("difference", "low", "high"))
-    text = (
-        f"{difference} (no interval)" if pd.isna(row["low"]) else f"{difference} ({low} to {high})"
-    )
-    return text.replace("-", "−")
+    spread = f"{low} to {high}"
+    if pd.isna(row["low"]):
+        spread = "one seed" if row["runs"] == 1 else "no spread"
+    return f"{difference} ({spread})".replace("-", "−")
 
 
 def comparisons(sources: Mapping[str, pd.DataFrame], unit: float = 100) -> Table:
@@ -77,9 +93,12 @@ def comparisons(sources: Mapping[str, pd.DataFrame], unit: float = 100) -> Table
         if pd.isna(row["difference"]):
             return interval(row)
         if row["outcome"] == "pending":
-            return f"{interval(row, unit)}, pending: {row['runs']:.0f} of 5 runs"
+            return f"{interval(row, unit)}, pending: {row['runs']:.0f} of {RUNS_NEEDED} runs"
         p = "p < 0.001" if row["p"] < 0.001 else f"p = {row['p']:.3f}"
         return f"{interval(row, unit)}, {row['outcome']}, {p}"
 
-    columns = {name: rows.apply(described, axis=1) for name, rows in sources.items()}
+    columns = {
+        name: {label: described(row) for label, row in rows.iterrows()}
+        for name, rows in sources.items()
+    }
     return table(pd.DataFrame(columns).reset_index(names="comparison"))
