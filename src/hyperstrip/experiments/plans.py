@@ -52,12 +52,13 @@ def cifar10_controls() -> list[RunSpec]:
     ]
 
 
-def stand_ins(scale: float, seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
-    return [
-        RunSpec("imagenette", activation, width, seed, options, feature_scale=scale)
-        for activation, width, options in STAND_INS.values()
+def stand_ins(scale: float, seeds: Sequence[int] = SEEDS) -> dict[RunSpec, str]:
+    """Each run, with its label in STAND_INS."""
+    return {
+        RunSpec("imagenette", activation, width, seed, options, feature_scale=scale): label
+        for label, (activation, width, options) in STAND_INS.items()
         for seed in seeds
-    ]
+    }
 
 
 def scale_series(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
@@ -87,7 +88,7 @@ def book_plan(dataset: str) -> list[RunSpec]:
     else:
         specs = scale_series()
         for scale in FEATURE_SCALES:
-            specs += grid(dataset, feature_scale=scale) + stand_ins(scale)
+            specs += grid(dataset, feature_scale=scale) + list(stand_ins(scale))
             specs += without_dropout(scale) + learning_rate_search(scale)
     return sorted(_distinct(specs), key=lambda spec: spec.seed)
 

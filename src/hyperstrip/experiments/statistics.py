@@ -63,6 +63,11 @@ def against_wider_relu(summary: pd.DataFrame, widths: Iterable[int]) -> pd.DataF
     return compare(summary, pairs)
 
 
+def cone_outcomes(gaps: pd.DataFrame) -> pd.Series:
+    """Of the outcomes of `against_relu`, those that the paper's claims are about."""
+    return gaps.loc[gaps["activation"].isin(CONES), "outcome"]
+
+
 def verdict(outcomes: Iterable[str], claimed: str = "higher", same_setup: bool = True) -> str:
     """The book's one rule. `outcomes` are those of the comparisons that a claim is about.
 

@@ -1,5 +1,6 @@
 """Single neurons: the skeletons of the paper's algebra, and a Cone's strip."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -42,10 +43,13 @@ def plot_surface(skeleton: NeuronSkeleton, ax: Any) -> None:
     ax.tick_params(pad=0)
 
 
-def draw_strip(ax: Axes, weight: Any, bias: float, color: str = VERMILION) -> None:
+def draw_strip(
+    ax: Axes, weight: Any, bias: float, color: str = VERMILION, levels: Iterable[int] = (0, 1, 2)
+) -> None:
     """A Cone neuron's edges, z = 0 and z = 2, dashed, and its peak, z = 1, dotted."""
     weight = np.asarray(weight)
-    for level, linestyle, label in [(0, "--", "edge"), (2, "--", "edge"), (1, ":", "peak")]:
+    for level in levels:
+        linestyle, label = (":", "peak") if level == 1 else ("--", "edge")
         point = (level - float(bias)) * weight / (weight @ weight)
         ends = tuple(point), tuple(point + [-weight[1], weight[0]])
         ax.axline(*ends, color=color, linestyle=linestyle, linewidth=1.5, label=f"strip's {label}")

@@ -14,7 +14,6 @@ _AXIS_LABELS = {
     "test_accuracy": "test accuracy",
     "train_loss": "training loss",
     "above_1": "share above the peak",
-    "above_2": "share beyond the strip",
 }
 
 
@@ -25,7 +24,7 @@ def plot_curves(runs: pd.DataFrame, ax: Axes, y: str = "test_accuracy", x: str =
         ax.plot(spread["mean"], **look(name))
         band = spread.index, spread["min"], spread["max"]
         ax.fill_between(*band, color=colour(name), alpha=0.18, linewidth=0)
-    ax.set(xlabel=x.replace("_", " "), ylabel=_AXIS_LABELS[y])
+    ax.set(xlabel=x.replace("_", " "), ylabel=_AXIS_LABELS.get(y, y.replace("_", " ")))
     ax.grid(axis="y")
 
 

@@ -1,6 +1,7 @@
 """Tables as Markdown, which the book's theme styles and nbval compares as text."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -84,6 +85,12 @@ def interval(row: pd.Series, unit: float = 100) -> str:
     if pd.isna(row["low"]):
         spread = "one seed" if row["runs"] == 1 else "no spread"
     return f"{difference} ({spread})".replace("-", "−")
+
+
+def tally(outcomes: Iterable[str]) -> str:
+    """Outcomes of `compare` in words, such as '4 higher and 2 undecided'."""
+    counts = [f"{count} {outcome}" for outcome, count in sorted(Counter(outcomes).items())]
+    return " and ".join(filter(None, [", ".join(counts[:-1]), *counts[-1:]])) or "none"
 
 
 def comparisons(sources: Mapping[str, pd.DataFrame], unit: float = 100) -> Table:
