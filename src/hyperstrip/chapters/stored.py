@@ -72,14 +72,14 @@ def load_head(spec: RunSpec, p: SimpleNamespace) -> heads.Head:
     return heads.load_head(path, spec)
 
 
-def load_timings(name: str, p: SimpleNamespace) -> dict[str, Any]:
-    """What benchmarks/<name>.py measured."""
+def load_timings(name: str, p: SimpleNamespace, *options: str) -> dict[str, Any]:
+    """What benchmarks/<name>.py measured. `options` go to that script."""
     path = (_own_folder(p) or BOOK_DATA) / "results" / f"{name}.json"
     if p.retrain:
         if CHECKOUT is None:
             raise HyperstripError("new timings need a clone of the project, which has benchmarks/")
         script = CHECKOUT / "benchmarks" / f"{name}.py"
-        subprocess.run([sys.executable, script, "--output", path], check=True)
+        subprocess.run([sys.executable, script, "--output", path, *options], check=True)
     if not path.exists():
         raise _missing(path.name, path.parent)
     return json.loads(path.read_bytes())
