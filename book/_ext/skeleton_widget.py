@@ -51,7 +51,9 @@ def _columns(name: str, tiles: hs.Tessellation) -> dict[str, list]:
 def build() -> Column:
     steps = {name: _columns(name, tiles) for name, tiles in _steps().items()}
     tiles = ColumnDataSource(steps["layer 1"], name="tiles")
-    plot = figure(x_range=_BOX[0], y_range=_BOX[1], x_axis_label="x₁", y_axis_label="x₂", tools="tap")
+    plot = figure(
+        x_range=_BOX[0], y_range=_BOX[1], x_axis_label="x₁", y_axis_label="x₂", tools="tap"
+    )
     plot.update(toolbar_location=None, sizing_mode="scale_width", aspect_ratio=1)
     marked = {"hover_fill_color": YELLOW, "selection_fill_color": YELLOW, "nonselection_alpha": 1}
     plot.patches("xs", "ys", source=tiles, fill_color="colour", line_color=INK, **marked)

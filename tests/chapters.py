@@ -1,0 +1,34 @@
+"""Finding, running and reading the book's chapters."""
+
+from pathlib import Path
+
+import nbformat
+import papermill
+
+ROOT = Path(__file__).parents[1]
+CHAPTERS = {path.stem: path for path in sorted(ROOT.glob("book/*/*.ipynb"))}
+
+
+def read(path):
+    return nbformat.read(path, as_version=4)
+
+
+def outputs(notebook):
+    return [output for cell in notebook.cells for output in cell.get("outputs", [])]
+
+
+def quoted(notebook):
+    """The texts that a chapter hands to its prose, by name."""
+    scraps = (output for output in outputs(notebook) if "scrapbook" in output.get("metadata", {}))
+    return {s.metadata.scrapbook.name: next(iter(s.data.values()))[1:-1] for s in scraps}
+
+
+def printed(notebook):
+    return "".join(o.get("text") or o.data.get("text/markdown", "") for o in outputs(notebook))
+
+
+def run(name, folder, **parameters):
+    """Execute a chapter as a user would, from another folder."""
+    return papermill.execute_notebook(
+        CHAPTERS[name], folder / "out.ipynb", parameters, cwd=folder, progress_bar=False
+    )

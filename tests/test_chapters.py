@@ -1,0 +1,95 @@
+import re
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from chapters import CHAPTERS, ROOT, outputs, printed, quoted, read, run
+from papermill import PapermillExecutionError
+
+from hyperstrip import HyperstripError
+from hyperstrip.chapters.execution import execute_chapter
+from hyperstrip.chapters.parameters import PARAMETERS, read_parameters
+from hyperstrip.experiments.plans import book_plan
+from hyperstrip.experiments.records import read_record
+
+
+@pytest.mark.parametrize("name", CHAPTERS)
+def test_a_stored_chapter_ran_cleanly_from_top_to_bottom(name):
+    notebook = read(CHAPTERS[name])
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert not [o for o in outputs(notebook) if "stderr" in o.values() or "traceback" in o]
+
+    defaults = {}
+    assert cells[0].metadata.tags == ["parameters"]
+    exec(cells[0].source, {}, defaults)
+    assert set(defaults) <= set(PARAMETERS)
+    assert "read_parameters(globals())" in cells[1].source
+
+
+def test_every_stored_record_opens_and_belongs_to_the_plan():
+    for dataset in ("cifar10", "imagenette"):
+        specs = {read_record(path).spec for path in ROOT.glob(f"data/runs/{dataset}/*.json")}
+        assert specs and specs <= set(book_plan(dataset))
+
+
+def test_the_readme_repeats_the_front_page():
+    front = (ROOT / "book/intro.md").read_text()
+    rows = re.findall(r"^\| \[(.+?)\]\(.+?\) \| \*\*{glue:text}`(.+?)::(.+?)`", front, re.M)
+    verdicts = {claim: quoted(read(ROOT / "book" / path))[key] for claim, path, key in rows}
+    findings = (ROOT / "README.md").read_text().split("## Findings")[1].split("##")[0]
+    repeated = re.findall(r"^\| (.+?) \| (.+?) \|", findings, re.M)[1:]
+    assert repeated and repeated == [(claim, verdicts[claim]) for claim, _ in repeated]
+
+
+def test_the_readme_example_runs(capsys):
+    exec(re.search(r"```python\n(.+?)```", (ROOT / "README.md").read_text(), re.S)[1], {})
+    assert re.fullmatch(r"\d+ \[[012]\]\n", capsys.readouterr().out)
+
+
+def test_parameters_are_read_as_people_type_them():
+    typed = read_parameters({"widths": "[10, 32]", "retrain": "FALSE", "device": " CPU"})
+    assert typed == read_parameters({"widths": "10,32", "retrain": False, "device": "cpu"})
+    assert (typed.widths, typed.retrain) == ([10, 32], False)
+    with pytest.raises(HyperstripError, match="cuda:99 was asked for"):
+        read_parameters({"device": "cuda:99"})
+
+
+def test_an_unknown_parameter_is_refused_by_name(tmp_path):
+    with pytest.raises(PapermillExecutionError, match="unknown parameter widht; .* box"):
+        run("your_own_network", tmp_path, widht=3)
+
+
+def test_retraining_xor_from_another_folder_supports_the_claim(tmp_path):
+    notebook = run("xor", tmp_path, retrain="true", trials="8")
+    assert quoted(notebook)["verdict"] == "replicated"
+    assert list(tmp_path.glob("runs/networks/xor/cone_*"))
+
+
+def test_retraining_a_table_chapter_uses_only_the_new_runs(tmp_path, data_dir):
+    settings = {"widths": "10", "seeds": "[0, 1]", "epochs": 2, "data_dir": str(data_dir)}
+    notebook = run("imagenette", tmp_path, retrain=True, **settings)
+    assert "small features: 8 of 8 runs" in printed(notebook)
+    assert quoted(notebook)["small"] == "inconclusive"
+    assert len(list(tmp_path.glob("runs/imagenette/*.json"))) == 16
+
+
+def test_nbval_fails_on_a_changed_number(tmp_path):
+    notebook = read(CHAPTERS["your_own_network"])
+    counts = next(o for o in outputs(notebook) if "linear regions;" in o.get("text", ""))
+    counts.text = f"1{counts.text}"
+    nbformat.write(notebook, tmp_path / "changed.ipynb")
+    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "changed.ipynb"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "Cell outputs differ" in result.stdout and " 1 failed" in result.stdout
+
+
+def test_a_chapter_that_fails_is_left_as_it_was(tmp_path):
+    notebook, path = read(CHAPTERS["xor"]), tmp_path / "broken.ipynb"
+    notebook.cells = [nbformat.v4.new_code_cell("1 / 0")]
+    nbformat.write(notebook, path)
+    before = path.read_bytes()
+    with pytest.raises(PapermillExecutionError):
+        execute_chapter(path)
+    assert path.read_bytes() == before
