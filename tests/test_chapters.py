@@ -36,7 +36,7 @@ def test_every_stored_record_opens_and_belongs_to_the_plan():
 
 def test_the_readme_repeats_the_front_page():
     front = (ROOT / "book/intro.md").read_text()
-    rows = re.findall(r"^\| \[(.+?)\]\(.+?\) \| \*\*{glue:text}`(.+?)::(.+?)`", front, re.M)
+    rows = re.findall(r"^\| \[(.+?)\]\(.+?\) \| \*\*{glue:text}`(.+?)::(.+?):s`", front, re.M)
     verdicts = {claim: quoted(read(ROOT / "book" / path))[key] for claim, path, key in rows}
     findings = (ROOT / "README.md").read_text().split("## Findings")[1].split("##")[0]
     repeated = re.findall(r"^\| (.+?) \| (.+?) \|", findings, re.M)[1:]
