@@ -20,6 +20,7 @@ sphinx:
       - jupyter_book
       - myst_nb
       - sphinx_book_theme
+      - sphinx_comments # unused, but jupyter-book sets one of its options
       - sphinx_copybutton
       - sphinx_external_toc
       - sphinx_togglebutton
@@ -30,6 +31,8 @@ sphinx:
     include_patterns: ["book/**"]
     html_static_path: [book/_static]
     html_css_files: [book.css]
+    html_context:
+      default_mode: auto # follow the reader's light or dark setting
     html_theme_options:
       home_page_in_toc: true
       use_download_button: true

@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from chapters import CHAPTERS, ROOT
+from chapters import ROOT
 from playwright.sync_api import expect, sync_playwright
 
 SITE = ROOT / "_build/html"
@@ -52,6 +52,9 @@ def test_a_page_is_whole_and_fits_a_phone(visit, name):
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert page.locator("figure").count() == page.locator("figure .caption-number").count()
     assert page.evaluate("'Bokeh' in window") == (name in WIDGETS)
+    source = next(p for p in ROOT.glob(f"book/{name}.*") if p.suffix in (".md", ".ipynb"))
+    download = page.locator(".btn-download-source-button").get_attribute("href")
+    assert ((SITE / "book" / name).parent / download).read_text() == source.read_text()
 
 
 def test_search_finds_a_chapter(visit):
@@ -63,15 +66,6 @@ def test_the_phone_menu_opens(visit):
     page = visit("book/intro.html")
     page.locator("button.primary-toggle:visible").click()
     expect(page.get_by_role("link", name="XOR with one neuron").first).to_be_in_viewport()
-
-
-@pytest.mark.parametrize("name", CHAPTERS)
-def test_a_chapter_downloads_as_its_notebook(visit, name):
-    path = CHAPTERS[name].relative_to(ROOT)
-    link = visit(path.with_suffix(".html")).locator(".btn-download-source-button")
-    assert (SITE / path.parent / link.get_attribute("href")).read_text() == (
-        ROOT / path
-    ).read_text()
 
 
 def test_the_xor_neuron_follows_its_controls(visit):
