@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from networks import UNIT, sample
@@ -43,6 +44,7 @@ MODELS = {
     "functional": lambda: Custom(functional.relu),
     "leaky and abs": lambda: Custom(lambda z: (functional.leaky_relu(z, 0.2) - 0.3).abs()),
     "clamp": lambda: Custom(lambda z: z.clamp(min=-0.5)),
+    "copy": lambda: Custom(lambda z: (z + z.to(z.dtype, copy=True).mul_(2)).relu()),
     "cone": lambda: between(hs.Cone()),
     "hardtanh": lambda: between(nn.Hardtanh(-0.2, 0.3)),
     "batch norm": lambda: between(nn.BatchNorm1d(6), nn.ReLU(), nn.Dropout()),
@@ -85,6 +87,52 @@ def test_files_from_both_of_torchs_exporters(name, dynamo, tmp_path):
     assert skeleton.logits_of == "softmax"
 
 
+def test_a_model_that_remembers_activations_and_overrides_train():
+    class Remembering(nn.Linear):
+        def forward(self, x):
+            self.seen = {"hidden": [super().forward(x)]}
+            return self.seen["hidden"][0].relu()
+
+        def train(self, mode=True):
+            super().train(mode)
+
+    model = Remembering(2, 1, bias=False)
+    model(torch.ones(1, 2))
+    assert len(hs.skelex(model, UNIT).cells) == 2
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("step", "settings"),
+    [
+        (nn.BatchNorm2d(2).eval(), {"opset_version": 11}),
+        (nn.AvgPool2d(3, 2, 1, ceil_mode=True), {}),
+        (
+            nn.Dropout(),
+            {"training": torch.onnx.TrainingMode.PRESERVE, "do_constant_folding": False},
+        ),
+        (nn.Conv2d(2, 2, 3), {"input_names": ["x"], "dynamic_axes": {"x": [0, 2, 3]}}),
+    ],
+)
+def test_less_usual_exports(step, settings, tmp_path):
+    torch.manual_seed(0)
+    model, plane = nn.Sequential(step, nn.ReLU(), nn.Flatten()), hs.Plane(*torch.randn(3, 2, 6, 6))
+    torch.onnx.export(
+        model, (torch.zeros(1, 2, 6, 6),), tmp_path / "m.onnx", dynamo=False, **settings
+    )
+    check(hs.skelex(tmp_path / "m.onnx", UNIT, plane=plane), model, plane, 1e-5)
+
+
+def test_surplus_bytes_and_integer_inputs_are_refused(tmp_path):
+    surplus, integers = (onnx.load(CHECKOUT / "data/networks/example.onnx") for _ in range(2))
+    surplus.graph.initializer[0].raw_data += b"abcd"
+    integers.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    for proto, message in [(surplus, "not a whole ONNX file"), (integers, "takes INT64 inputs")]:
+        onnx.save(proto, tmp_path / "m.onnx")
+        with pytest.raises(hs.HyperstripError, match=message):
+            hs.skelex(tmp_path / "m.onnx", UNIT)
+
+
 @pytest.mark.parametrize("last", [nn.Sigmoid(), nn.Softmax(-1), nn.LogSoftmax(1)])
 def test_a_final_squashing_function_is_left_off(last):
     model, plane = prepared("cone")
@@ -113,6 +161,10 @@ def with_nan():
         (Custom(lambda z: z if z.sum() > 0 else -z), "Custom.forward applies gt"),
         (Custom(lambda z: z + torch.randn_like(z)), "Custom.forward applies randn_like"),
         (Custom(lambda z: z + torch.randn(6)), "do not reproduce"),
+        (Custom(lambda z: z.to(int).float()), "Custom.forward applies to"),
+        (Custom(lambda z: z.type(torch.LongTensor).float()), "Custom.forward applies type"),
+        (Custom(lambda z: z.type("torch.IntTensor").float()), "Custom.forward applies type"),
+        (Custom(lambda z: z.type_as(torch.tensor(1)).float()), "Custom.forward applies type_as"),
         ({"weight": 1}, "must be a torch.nn.Module"),
     ],
 )

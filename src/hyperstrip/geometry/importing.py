@@ -12,7 +12,7 @@ from torch import nn
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry.domain import Box, Plane
 from hyperstrip.geometry.network import Floats, Network
-from hyperstrip.geometry.tracing import Float64Logits, Tracer, only_output
+from hyperstrip.geometry.tracing import Float64Logits, Tracer, only_output, tensors_in
 
 _WHOLE_INPUT = Plane([0, 0], [1, 0], [0, 1])
 # One point near each corner of the box and one inside, none on a line of symmetry.
@@ -55,14 +55,16 @@ def _frozen_copy(model: Any) -> nn.Module:
                 f"layer '{path or 'model'}' is TorchScript, whose steps cannot be seen. Pass the "
                 "original module, or export it to ONNX."
             )
-    # Pruning and weight norm keep a computed weight as an attribute, which deepcopy refuses.
+    # deepcopy refuses computed tensors, such as a pruned weight or remembered activations.
     computed = {
         id(value): value.detach().clone()
         for module in model.modules()
-        for value in vars(module).values()
-        if isinstance(value, torch.Tensor) and value.requires_grad
+        for value in tensors_in(vars(module))
+        if value.requires_grad and not isinstance(value, nn.Parameter)
     }
-    return copy.deepcopy(model, computed).to("cpu", torch.float64).eval().requires_grad_(False)
+    frozen = copy.deepcopy(model, computed).to("cpu", torch.float64).requires_grad_(False)
+    frozen.eval()  # not chained: a model's own train() may return nothing
+    return frozen
 
 
 def _trace(module: nn.Module, plane: Plane) -> Network:

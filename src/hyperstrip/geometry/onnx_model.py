@@ -36,6 +36,15 @@ class _Node(nn.Module):
         self.attributes = {entry.name: _attribute(entry) for entry in node.attribute}
         if "Softmax" in node.op_type and opset < 13:
             self.attributes["flatten_from"] = self.attributes.pop("axis", 1)
+        if node.op_type == "BatchNormalization" and len(node.output) > 1:
+            self.attributes["training_mode"] = 1  # how opsets before 14 say so
+        # onnx's evaluator gives old batch norms the batch's statistics, misplaces a pool's last
+        # window in ceil mode, and applies dropout. The tests compare these with torch instead.
+        self.has_reference = not (
+            (node.op_type == "BatchNormalization" and opset < 14)
+            or self.attributes.get("ceil_mode")
+            or node.op_type == "Dropout"
+        )
 
     def forward(self, *inputs: Tensor | None) -> Tensor:
         try:
@@ -58,18 +67,28 @@ class OnnxModel(nn.Module):
                 f"{path} has {len(inputs)} inputs and {len(graph.output)} outputs, not one each"
             )
         self.input = inputs[0]
-        self.shape = [max(1, dim.dim_value) for dim in self.input.type.tensor_type.shape.dim]
+        kind = self.input.type.tensor_type
+        if (
+            "FLOAT" not in (name := onnx.TensorProto.DataType.Name(kind.elem_type))
+            and name != "DOUBLE"
+        ):
+            raise HyperstripError(f"{path} takes {name} inputs, and only floats can be mapped")
+        self.shape = [max(0, dim.dim_value) for dim in kind.shape.dim]  # 0 for a dynamic axis
         #: A file exported for a fixed batch of several gets copies of our one input.
-        self.copies = self.shape[0] if len(self.shape) > 1 else 1
+        self.copies = max(1, self.shape[0]) if len(self.shape) > 1 else 1
         opset = max(e.version for e in self.proto.opset_import if e.domain in ("", "ai.onnx"))
         self.steps = [_Node(node, opset) for node in graph.node]
         self.nodes = nn.ModuleList(self.steps)
 
     def _batch(self, x: Tensor) -> Tensor:
-        if (size := int(np.prod(self.shape)) // self.copies) != x.numel():
+        given = [*[1] * len(self.shape), *x.shape]  # a dynamic axis takes the plane's size
+        shape = [size or given[axis] for axis, size in enumerate(self.shape, -len(self.shape))]
+        if len(shape) > 1:
+            shape[0] = self.copies
+        if (size := int(np.prod(shape)) // self.copies) != x.numel():
             cure = "Give a plane" if x.numel() == 2 else "Give the plane vectors of that size"
             raise HyperstripError(f"{self.path} takes {size} inputs, not {x.numel()}. {cure}.")
-        return x.reshape(1, -1).expand(self.copies, -1).reshape(self.shape)
+        return x.reshape(1, -1).expand(self.copies, -1).reshape(shape)
 
     def forward(self, x: Tensor) -> Tensor:
         values: dict[str, Any] = {"": None, **self.constants, self.input.name: self._batch(x)}
@@ -100,7 +119,7 @@ class OnnxModel(nn.Module):
                 *(a if a is None else _tensor(onnx.numpy_helper.from_array(a)) for a in arrays)
             )
             expected = np.asarray(theirs[node.output[0]])
-            if not floats or not np.isfinite(expected).all():
+            if not child.has_reference or not floats or not np.isfinite(expected).all():
                 continue
             scale = max(abs(expected).max(initial=0), abs(floats[0]).max())
             noise = np.finfo(floats[0].dtype).eps ** 0.5 * scale
@@ -116,6 +135,8 @@ def _read(path: Path) -> onnx.ModelProto:
     try:
         proto = onnx.load(path, format="protobuf")
         onnx.checker.check_model(proto)
+        for weights in proto.graph.initializer:
+            onnx.numpy_helper.to_array(weights)  # the checker lets surplus bytes pass
     except (DecodeError, onnx.checker.ValidationError, OSError, ValueError) as error:
         cure = "Export the model with torch.onnx.export; pickles are never opened."
         cause = str(error).partition("\n")[0].rstrip(".")

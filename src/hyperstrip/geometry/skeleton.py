@@ -41,7 +41,8 @@ def skelex(
 
     :param model: a module, which is left unchanged, or the path of an ONNX file. A final
         softmax or sigmoid is left off, so the skeleton is that of the logits.
-    :param box: ``((x0, x1), (y0, y1))``.
+    :param box: ``((x0, x1), (y0, y1))``. Float64 cannot resolve a cell narrower than about
+        1e-11 of the box, so such cells may be left out; map a smaller box to see them.
     :param plane: the slice to map, if the model has more than two inputs.
     :param max_cells: stop with an error beyond this many cells. The default is 5,000,000,
         and fewer in proportion for a model with more than 10 outputs.

@@ -5,6 +5,7 @@ may touch the input, so autograd's Jacobian of that stretch is its exact weight 
 activation's output is replaced by zeros, so the value that reaches the next one is its bias.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -34,12 +35,12 @@ def _in_place_operator(name: str) -> bool:
     return name in ("__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__")
 
 
-def _tensors(value: Any) -> Iterator[Tensor]:
+def tensors_in(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value
-    elif isinstance(value, list | tuple):
-        for entry in value:
-            yield from _tensors(entry)
+    elif isinstance(value, list | tuple | dict):
+        for entry in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(entry)
 
 
 def _as_double(value: Any) -> Any:
@@ -60,21 +61,33 @@ class Float64Logits(TorchFunctionMode):
         name, kwargs = _name(function), dict(kwargs or {})
         if "input" in kwargs:
             args = (kwargs.pop("input"), *args)
-        live = [t for t in _tensors([args, list(kwargs.values())]) if t.requires_grad]
+        live = [t for t in tensors_in([args, kwargs]) if t.requires_grad]
         if not live or name in operations.QUESTIONS or name == "set_grad_enabled":
             return function(*args, **kwargs)
         with torch.enable_grad():
             args, kwargs = _as_double(args), {k: _as_double(v) for k, v in kwargs.items()}
-            if name in operations.UNCHANGED and not _to_integer([*args[1:], *kwargs.values()]):
-                return args[0]
+            rounds = any(map(_is_integer_type, [*args[1:], *kwargs.values()]))
+            if name in operations.UNCHANGED and not rounds:
+                if not kwargs.get("copy"):
+                    return args[0]
+                name, function, args, kwargs = "clone", torch.clone, args[:1], {}
             return self.apply(name, function, args, kwargs, live)
 
     def apply(self, name: str, function: Any, args: Any, kwargs: Any, live: list[Tensor]) -> Any:
         return args[0] if name in operations.SQUASHES else function(*args, **kwargs)
 
 
-def _to_integer(arguments: list[Any]) -> bool:
-    return any(isinstance(a, torch.dtype) and not a.is_floating_point for a in arguments)
+def _is_integer_type(target: Any) -> bool:
+    """Whether a cast's target, in any of torch's spellings, holds whole numbers."""
+    if isinstance(target, str):
+        return bool(re.search("(Long|Int|Short|Char|Byte|Bool)Tensor", target))
+    dtype = getattr(target, "dtype", target)
+    return (
+        dtype is int
+        or dtype is bool
+        or isinstance(dtype, torch.dtype)
+        and not dtype.is_floating_point
+    )
 
 
 class Tracer(Float64Logits):
@@ -149,7 +162,7 @@ class Tracer(Float64Logits):
         return HyperstripError(f"{self.place} {reason}")
 
     def _mark(self, result: Any) -> Any:
-        for tensor in _tensors(result):
+        for tensor in tensors_in(result):
             if not tensor.isfinite().all():
                 raise self._refusal("gives NaN or infinity; check its weights")
             self.stage[id(tensor)] = tensor, len(self.layers)
@@ -231,7 +244,7 @@ class Tracer(Float64Logits):
 
 
 def only_output(output: Any) -> Tensor:
-    tensors = list(_tensors(list(output.values()) if isinstance(output, dict) else output))
+    tensors = list(tensors_in(output))
     if len(tensors) != 1:
         raise HyperstripError(f"the model must return one tensor, not {len(tensors)}")
     return tensors[0]
