@@ -37,7 +37,7 @@ sphinx:
       home_page_in_toc: true
       use_download_button: true
       search_bar_text: Search this book
-    numfig_format: {figure: Figure %s.} # "Fig." is kept for the papers' figures
+    numfig_format: {figure: Figure %s} # "Fig." is kept for the papers' figures
     nb_render_markdown_format: myst
     myst_heading_anchors: 2
     bibtex_reference_style: author_year
