@@ -44,7 +44,7 @@ _numbers = _list_of(parsing.number)
 PARAMETERS: dict[str, tuple[Converter, str]] = {
     "retrain": (parsing.flag, "compute again what the book stores: runs, networks or timings"),
     "device": (lambda value, name: str(find_device(value, name)), "`cpu`, `cuda` or `cuda:N`"),
-    "runs_dir": (_optional(_path), "where `retrain` writes (`./runs`); without it, what to read"),
+    "runs_dir": (_optional(_path), "the folder to read, or where `retrain` writes (`./runs`)"),
     "data_dir": (_optional(_path), "the folder of the image data sets (`data/raw`)"),
     "download": (parsing.flag, "fetch a missing data set"),
     "jobs": (_up_to(256), "runs at a time, each in a process of its own"),

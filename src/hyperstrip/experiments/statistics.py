@@ -71,7 +71,7 @@ def cone_outcomes(gaps: pd.DataFrame) -> pd.Series:
 def verdict(outcomes: Iterable[str], claimed: str = "higher", same_setup: bool = True) -> str:
     """The book's one rule. `outcomes` are those of the comparisons that a claim is about.
 
-    Without the paper's own setup, a lack of support is never more than inconclusive.
+    Without the paper's own data and network, a lack of support is never more than inconclusive.
     """
     found = set(outcomes)
     if not found or "pending" in found:

@@ -12,6 +12,9 @@ from hyperstrip.activations import BENCHMARKED, LABELS
 from hyperstrip.experiments.statistics import RUNS_NEEDED
 from hyperstrip.experiments.tables import STATISTICS
 
+#: What the outcomes mean for a number of epochs.
+SPEED = {"lower": "faster", "higher": "slower"}
+
 
 @dataclass(frozen=True, repr=False)
 class Table:
@@ -87,9 +90,10 @@ def interval(row: pd.Series, unit: float = 100) -> str:
     return f"{difference} ({spread})".replace("-", "−")
 
 
-def tally(outcomes: Iterable[str]) -> str:
+def tally(outcomes: Iterable[str], words: Mapping[str, str] | None = None) -> str:
     """Outcomes of `compare` in words, such as '4 higher and 2 undecided'."""
-    counts = [f"{count} {outcome}" for outcome, count in sorted(Counter(outcomes).items())]
+    named = Counter((words or {}).get(outcome, outcome) for outcome in outcomes)
+    counts = [f"{count} {outcome}" for outcome, count in sorted(named.items())]
     return " and ".join(filter(None, [", ".join(counts[:-1]), *counts[-1:]])) or "none"
 
 
