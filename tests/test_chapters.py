@@ -93,3 +93,12 @@ def test_a_chapter_that_fails_is_left_as_it_was(tmp_path):
     with pytest.raises(PapermillExecutionError):
         execute_chapter(path)
     assert path.read_bytes() == before
+
+
+def test_a_warning_goes_to_the_terminal_and_not_into_the_book(tmp_path, capsys):
+    notebook, path = read(CHAPTERS["xor"]), tmp_path / "noisy.ipynb"
+    notebook.cells = [nbformat.v4.new_code_cell("import warnings; warnings.warn('hm'); print(1)")]
+    nbformat.write(notebook, path)
+    execute_chapter(path)
+    assert printed(read(path)) == "1\n"
+    assert "UserWarning: hm" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 """Execute chapters with papermill, and store their outputs in place."""
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,17 @@ def execute_chapter(path: Path) -> None:
     notebook.metadata = {"kernelspec": _KERNEL, "language_info": {"name": "python"}}
     for cell in notebook.cells:
         _strip_timings(cell)
+        _move_stderr_to_terminal(cell)
     text = nbformat.writes(nbformat.from_dict(json.loads(json.dumps(notebook))))
     write_atomically(path, f"{text}\n".encode())
+
+
+def _move_stderr_to_terminal(cell: Any) -> None:
+    """Warnings and progress bars describe this machine, and do not belong in the book."""
+    for output in list(cell.get("outputs", [])):
+        if output.get("name") == "stderr":
+            sys.stderr.write(output.text)
+            cell.outputs.remove(output)
 
 
 def _strip_timings(cell: Any) -> None:

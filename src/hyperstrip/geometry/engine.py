@@ -46,9 +46,10 @@ def activation_regions(
     cells = sum(len(batch.mesh) for batch in done)
     running: set[Future[tuple[list[_Batch], list[_Batch]]]] = set()
     layout = "{percentage:3.0f}% of the box|{bar}| {elapsed}<{remaining}{postfix}"
+    whole = _area(start) + 1e-3  # a kernel that compiles here does not count toward the delay
     with (
         ThreadPoolExecutor(threads) as pool,
-        tqdm(total=4.001, bar_format=layout, delay=2, leave=False, disable=not progress) as bar,
+        tqdm(total=whole, bar_format=layout, delay=2, leave=False, disable=not progress) as bar,
     ):
         while True:
             if cells + sum(len(batch.mesh) for batch in pending) > max_cells:
