@@ -31,6 +31,7 @@ sphinx:
     include_patterns: ["book/**"]
     html_static_path: [book/_static]
     html_css_files: [book.css]
+    html_show_search_summary: false # a browser will not fetch the summaries from file://
     html_context:
       default_mode: auto # follow the reader's light or dark setting
     html_theme_options:
