@@ -57,6 +57,13 @@ def test_a_page_is_whole_and_fits_a_phone(visit, name):
     assert ((SITE / "book" / name).parent / download).read_text() == source.read_text()
 
 
+def test_a_desktop_screen_shows_every_verdict_at_once(visit):
+    page = visit("book/intro.html")
+    page.set_viewport_size({"width": 1920, "height": 1000})
+    for paper in ("cone", "skelex"):
+        expect(page.locator(f"#the-{paper}-paper tr").last).to_be_in_viewport()
+
+
 def test_search_finds_a_chapter(visit):
     page = visit("search.html?q=parallelogram")
     expect(page.locator("#search-results")).to_contain_text("Two strips")
