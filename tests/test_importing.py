@@ -46,6 +46,7 @@ MODELS = {
     "clamp": lambda: Custom(lambda z: z.clamp(min=-0.5)),
     "copy": lambda: Custom(lambda z: (z + z.to(z.dtype, copy=True).mul_(2)).relu()),
     "cone": lambda: between(hs.Cone()),
+    "moved cone": lambda: between(hs.GeneralizedCone(beta=0.5, gamma=-0.2, learnable=False)),
     "hardtanh": lambda: between(nn.Hardtanh(-0.2, 0.3)),
     "batch norm": lambda: between(nn.BatchNorm1d(6), nn.ReLU(), nn.Dropout()),
     "convolutional": convolutional,

@@ -103,6 +103,8 @@ def _absolute_power(offset: Tensor, exponent: float | Tensor) -> Tensor:
     """|offset| ** exponent, with gradient 0 at offset 0, where pow's own can be infinite."""
     if isinstance(exponent, Tensor):
         exponent = exponent.clamp(min=_SMALLEST_EXPONENT)
+    elif exponent == 1:
+        return offset.abs()  # piecewise linear in a form that skelex can map
     at_kink = offset == 0
     return (offset.abs().masked_fill(at_kink, 1) ** exponent).masked_fill(at_kink, 0)
 
