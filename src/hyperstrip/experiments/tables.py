@@ -23,12 +23,12 @@ def epochs_frame(records: Iterable[Record]) -> pd.DataFrame:
 
 def results_frame(records: Iterable[Record], target: float = 0.5) -> pd.DataFrame:
     """One row for each run: its spec, its last epoch, and the epochs it took to the target."""
-    return pd.DataFrame(
-        [
-            _spec_columns(r) | r.history[-1] | r.learned | {"to_target": epochs_to(r, target)}
-            for r in records
-        ]
-    )
+    rows = [
+        _spec_columns(r) | r.history[-1] | r.learned | {"to_target": epochs_to(r, target)}
+        for r in records
+    ]
+    least = [*RunSpec.__dataclass_fields__, "test_accuracy"]  # so that no runs summarise too
+    return pd.DataFrame(rows, columns=None if rows else least)
 
 
 def _spec_columns(record: Record) -> dict[str, object]:
