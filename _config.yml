@@ -40,7 +40,7 @@ sphinx:
       search_bar_text: Search this book
     numfig_format: {figure: Figure %s} # "Fig." is kept for the papers' figures
     nb_render_markdown_format: myst
-    myst_heading_anchors: 2
+    myst_heading_anchors: 3
     bibtex_reference_style: author_year
     autodoc_typehints: none
     autodoc_member_order: bysource
