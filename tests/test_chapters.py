@@ -28,10 +28,10 @@ def test_a_stored_chapter_ran_cleanly_from_top_to_bottom(name):
     assert "read_parameters(globals())" in cells[1].source
 
 
-def test_every_stored_record_opens_and_belongs_to_the_plan():
+def test_the_stored_records_open_and_are_the_whole_plan():
     for dataset in ("cifar10", "imagenette"):
         specs = {read_record(path).spec for path in ROOT.glob(f"data/runs/{dataset}/*.json")}
-        assert specs and specs <= set(book_plan(dataset))
+        assert specs == set(book_plan(dataset))
 
 
 def test_the_readme_repeats_the_front_page():
@@ -41,6 +41,10 @@ def test_the_readme_repeats_the_front_page():
     findings = (ROOT / "README.md").read_text().split("## Findings")[1].split("##")[0]
     repeated = re.findall(r"^\| (.+?) \| (.+?) \|", findings, re.M)[1:]
     assert repeated and repeated == [(claim, verdicts[claim]) for claim, _ in repeated]
+
+    controls = quoted(read(CHAPTERS["why_cone_wins"]))
+    leads = [float(controls[key].split()[0]) for key in ("cifar_lead", "cifar_identity")]
+    assert [float(lead) for lead in re.findall(r"leads ReLU by\s(\d+\.\d)", findings)] == leads
 
 
 def test_the_readme_example_runs(capsys):
