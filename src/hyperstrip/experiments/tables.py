@@ -27,7 +27,8 @@ def results_frame(records: Iterable[Record], target: float = 0.5) -> pd.DataFram
         _spec_columns(r) | r.history[-1] | r.learned | {"to_target": epochs_to(r, target)}
         for r in records
     ]
-    least = [*RunSpec.__dataclass_fields__, "test_accuracy"]  # so that no runs summarise too
+    # So that no runs summarise too.
+    least = [*RunSpec.__dataclass_fields__, "test_accuracy", "above_1", "above_2"]
     return pd.DataFrame(rows, columns=None if rows else least)
 
 
