@@ -1,0 +1,25 @@
+"""What users stored with a release opens whole. The files in released/ were made by d6241d1."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from hyperstrip.experiments import hardware
+from hyperstrip.experiments.checkpoints import checkpoint_path, read_checkpoint
+from hyperstrip.experiments.records import read_record
+from hyperstrip.experiments.training import train_epoch
+
+RELEASED = Path(__file__).with_name("released")
+
+
+def test_a_mid_run_checkpoint_resumes_to_the_same_record(images, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "has_bf16", lambda device: False)
+    ended = read_record(RELEASED / "cone_width=10_seed=0_epochs=2_batch-size=32.json")
+    path = checkpoint_path(tmp_path, ended.spec)
+    path.parent.mkdir(parents=True)
+    shutil.copy(RELEASED / path.name, path)
+    record = train_epoch(ended.spec, read_checkpoint(tmp_path, ended.spec), *images).record
+    assert record.status == "finished" and record.history[0] == ended.history[0]
+    for loss in ("train_loss", "test_loss"):
+        assert record.history[1][loss] == pytest.approx(ended.history[1][loss], rel=2e-5)
