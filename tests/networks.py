@@ -1,6 +1,7 @@
 """Networks for the geometry tests, and the invariants that every extraction must keep."""
 
 import itertools
+import os
 
 import numpy as np
 import shapely
@@ -9,6 +10,8 @@ from torch import nn
 
 import hyperstrip as hs
 
+#: HYPERSTRIP_CASES=500 runs more of each seeded family.
+SEEDS = range(int(os.environ.get("HYPERSTRIP_CASES", 15)))
 UNIT = ((-1, 1), (-1, 1))
 ACTIVATIONS = {
     "relu": nn.ReLU,

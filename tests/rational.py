@@ -63,6 +63,32 @@ def cells(layers, box, activation="relu"):
                 result.append((ring, np.array(rows)))
 
 
+class _Crossing(Exception):
+    """Two functions cross inside the ring."""
+
+
+def graph_cells(function, box):
+    """The same for any function of `maximum`, which takes two arrays of affine maps."""
+    (x0, x1), (y0, y1) = exact(box)
+    waiting, result = [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)]], []
+    while waiting:
+        ring = waiting.pop()
+
+        def maximum(these, those, ring=ring):
+            for line in these - those:
+                if len(parts := split(ring, line)) > 1:
+                    raise _Crossing(*parts)
+            inside = np.array(ring).sum(0) / len(ring)
+            pairs = zip(these, those, strict=True)
+            return np.array([max(pair, key=lambda line: value(line, inside)) for pair in pairs])
+
+        try:
+            result.append((ring, function(maximum)))
+        except _Crossing as crossing:
+            waiting += crossing.args
+    return result
+
+
 def count_linear_regions(found, outputs=slice(None)):
     leader, owner = list(range(len(found))), {}
 

@@ -1,7 +1,6 @@
-"""Seeded families of degenerate networks. HYPERSTRIP_CASES=500 runs more of each."""
+"""Seeded families of degenerate networks."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import rational
 import shapely
 from networks import (
     ACTIVATIONS,
+    SEEDS,
     UNIT,
     build,
     check_invariants,
@@ -22,7 +22,6 @@ from hyperstrip.geometry.algebra import membership_polygons, neuron_skeletons
 from hyperstrip.geometry.random_networks import random_network
 
 CASES = json.loads(Path(__file__).with_name("awkward-networks.json").read_text())
-SEEDS = range(int(os.environ.get("HYPERSTRIP_CASES", 15)))
 
 
 def family(seed):

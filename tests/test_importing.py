@@ -1,35 +1,28 @@
+"""Torch modules: what is mapped, what is refused, and that the model stays as it was."""
+
 import copy
-import os
-from pathlib import Path
+import threading
+from collections import namedtuple
 
 import numpy as np
-import onnx
 import pytest
 import torch
+from models import Custom, Lambda, between, check, export, random_plane
 from networks import UNIT, sample
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import parametrizations, prune
+from torch.utils.checkpoint import checkpoint
 
 import hyperstrip as hs
-from hyperstrip.files import CHECKOUT
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+BOUNDS = torch.linspace(0.125, 0.75, 6)
 
 
-class Custom(nn.Module):
-    """Two linear layers, joined by any function."""
-
-    def __init__(self, function):
-        super().__init__()
-        self.first, self.last, self.function = nn.Linear(2, 6), nn.Linear(6, 3, False), function
-        self.register_buffer("mean", torch.tensor([0.3, -0.2]))
-
-    def forward(self, x):
-        return self.last(self.function(self.first((x - self.mean) / 0.25).view(x.size(0), -1)))
-
-
-def between(*modules):
-    return nn.Sequential(nn.Linear(2, 6), *modules, nn.Linear(6, 3))
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
 
 
 def convolutional():
@@ -38,6 +31,28 @@ def convolutional():
         *(nn.Conv2d(4, 4, 2, stride=2, groups=2, bias=False), hs.Cone(), nn.AdaptiveAvgPool2d(1)),
         *(nn.Flatten(), nn.Dropout(), nn.Linear(4, 3)),
     )
+
+
+def slopes_differ():
+    layer = nn.PReLU(6)
+    nn.init.normal_(layer.weight)
+    return between(layer)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn = nn.RNN(2, 3, 2, nonlinearity="relu", batch_first=True, bidirectional=True)
+
+    def forward(self, x):
+        return self.rnn(x)[0][:, -1]
+
+
+def written_in_parts(z):
+    out = torch.zeros(z.shape[0], 6, dtype=z.dtype)
+    out[:, :3] = z[:, 3:].relu()
+    out[:, 2:] += z[:, :4]
+    return out.abs()
 
 
 MODELS = {
@@ -50,42 +65,80 @@ MODELS = {
     "hardtanh": lambda: between(nn.Hardtanh(-0.2, 0.3)),
     "batch norm": lambda: between(nn.BatchNorm1d(6), nn.ReLU(), nn.Dropout()),
     "convolutional": convolutional,
+    "skip": lambda: Custom(lambda z: z + z.flip(1).relu()),
+    "branches": lambda: Custom(lambda z: torch.cat([z[:, :2].relu(), z[:, 2:].abs()], 1)),
+    "two relus": lambda: Custom(lambda z: z.relu() - 2 * (z - 1).relu()),
+    "minimum": lambda: Custom(lambda z: torch.minimum(z.relu(), z.flip(1) / 2)),
+    "maxout": lambda: Custom(lambda z: z.view(-1, 2, 3).amax(2).repeat(1, 3)),
+    "prelu": slopes_differ,
+    "bounds": lambda: Custom(lambda z: z.clip(-BOUNDS, BOUNDS)),
+    "recurrent": Recurrent,
+    "parts": lambda: Custom(written_in_parts),
 }
+SHAPES = {"convolutional": (2, 8, 8), "recurrent": (3, 2)}
 
 
 def prepared(name):
     """The model in training mode, with batch statistics of its own, and a plane for it."""
-    torch.manual_seed(0)
-    model, shape = MODELS[name](), (2, 8, 8) if name == "convolutional" else (2,)
+    model, shape = MODELS[name](), SHAPES.get(name, (2,))
     model(2 * torch.randn(16, *shape) + 1)
     return model, hs.Plane(*torch.randn(3, *shape))
-
-
-def check(skeleton, model, plane, tolerance):
-    inputs = torch.tensor(plane.embed(sample(UNIT)))
-    expected = copy.deepcopy(model).double().eval()(inputs).detach()
-    assert len(skeleton.cells) > 1
-    np.testing.assert_allclose(skeleton.evaluate(sample(UNIT)), expected, atol=tolerance)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_module_matches_its_forward_pass_and_is_left_unchanged(name):
     model, plane = prepared(name)
-    before = copy.deepcopy(model.state_dict())
-    check(hs.skelex(model, UNIT, plane=plane), model, plane, 1e-10)
+    before, weights = copy.deepcopy(model.state_dict()), list(model.parameters())
+    check(hs.skelex(model, UNIT, plane=plane), model, plane)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    assert model.training and all(w.requires_grad and w.grad is None for w in model.parameters())
+    assert all(a is b for a, b in zip(weights, model.parameters(), strict=True))
+    assert model.training and all(w.requires_grad and w.grad is None for w in weights)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("dynamo", [False, True])
 @pytest.mark.parametrize("name", MODELS)
 def test_files_from_both_of_torchs_exporters(name, dynamo, tmp_path):
     model, plane = prepared(name)
-    example, path = torch.zeros(2, *plane.origin.shape), tmp_path / "model.onnx"
-    torch.onnx.export(nn.Sequential(model, nn.Softmax(1)).eval(), (example,), path, dynamo=dynamo)
-    skeleton = hs.skelex(path, UNIT, plane=plane)
+    whole, shape = nn.Sequential(model, nn.Softmax(1)), (2, *plane.origin.shape)
+    skeleton = hs.skelex(export(whole, shape, tmp_path / "m.onnx", dynamo), UNIT, plane=plane)
     check(skeleton, model, plane, 1e-5)
     assert skeleton.logits_of == "softmax"
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda z: z.max(1, keepdim=True).values - z,
+        lambda z: z.clamp(z.flip(1), z.roll(1, 1)),
+        lambda z: z.cumsum(1).relu(),
+        lambda z: functional.hardsigmoid(4 * z) + functional.softshrink(z),
+        lambda z: functional.threshold(z, 0.5, 0.5) + functional.rrelu(z),
+        lambda z: torch.where(BOUNDS > 0.4, z.relu(), z),
+        lambda z: z.masked_fill(BOUNDS > 0.4, -torch.inf).amax(1, keepdim=True) + z,
+        lambda z: torch.einsum("bi,ij->bj", z.relu(), torch.ones(6, 6, dtype=z.dtype).tril()),
+        lambda z: (BOUNDS.to(z).diag() @ z.relu().t()).t(),
+        lambda z: z.relu() * BOUNDS.to(z).softmax(0),
+        lambda z: (z.tanh(), z.argmax(), z.relu())[2],
+        lambda z: torch.add(z, z.relu(), alpha=-2, out=torch.empty_like(z)),
+        lambda z: z.relu().unsqueeze_(2).squeeze(),
+        lambda z: checkpoint(torch.relu, z, use_reentrant=False),
+        hs.ParameterizedCone(beta=1, learnable=True),
+    ],
+)
+def test_other_spellings(function):
+    model = Custom(function)
+    check(hs.skelex(model, UNIT), model)
+
+
+def test_a_branch_that_the_output_does_not_use_cuts_no_cell():
+    assert len(hs.skelex(Lambda(lambda x: (x.relu(), 2 * x)[1]), UNIT).cells) == 1
+
+
+def test_a_tie_between_losers_cuts_cells_but_not_linear_regions():
+    model = Lambda(lambda x: torch.cat([x, torch.full_like(x, 5)], 1)[:, [0, 2, 1, 3]].amax(1))
+    skeleton = hs.skelex(model, UNIT)
+    assert (len(skeleton.cells), len(skeleton.linear_regions())) == (2, 1)
 
 
 def test_a_model_that_remembers_activations_and_overrides_train():
@@ -99,47 +152,139 @@ def test_a_model_that_remembers_activations_and_overrides_train():
 
     model = Remembering(2, 1, bias=False)
     model(torch.ones(1, 2))
-    assert len(hs.skelex(model, UNIT).cells) == 2
+    seen = model.seen
+    assert len(hs.skelex(model, UNIT).cells) == 2 and model.seen is seen
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_hooks_that_log_keep_what_they_stored():
+    model, log, store, calls, total = between(nn.ReLU()), [], {}, 0, torch.zeros(())
+
+    def logging(module, inputs, output):
+        nonlocal calls
+        calls += 1
+        assert not output.isnan().any()
+        log.append(output.mean().item())
+        total.add_(output.detach().sum())
+        output.retain_grad()
+        store["hidden"] = output
+
+    plain = copy.deepcopy(model)
+    model[1].register_forward_hook(logging)
+    model[2].register_full_backward_hook(lambda *_: None)
+    model(torch.ones(1, 2))
+    before = (list(log), store["hidden"], total.item())
+    check(hs.skelex(model, UNIT), plain)
+    assert (log, calls, total.item()) == (before[0], 1, before[2]) and store["hidden"] is before[1]
+
+
+def test_hooks_that_change_the_result_count():
+    model = between(nn.ReLU())
+    model[0].register_forward_hook(lambda module, inputs, output: output.abs() - 0.2)
+    check(hs.skelex(model, UNIT), model)
+    model[1].register_forward_hook(lambda module, inputs, output: output / output.max().item())
+    with pytest.raises(hs.HyperstripError, match=r"a hook of layer '1' \(ReLU\) looks at values"):
+        hs.skelex(model, UNIT)
+
+
+def compiled_inside(model):
+    return nn.Sequential(torch.compile(model[0], backend="eager"), *model[1:])
+
+
+def exported(model):
+    return torch.export.export(copy.deepcopy(model).eval(), (torch.zeros(3, 2),)).module()
+
+
+def closed_over(model):
+    outer = Lambda(lambda x: outer.inner(x))
+    outer.inner = model
+    return outer
+
+
+def locked(model):
+    model.lock, model.file = threading.Lock(), open(__file__)  # noqa: SIM115, PTH123
+    model.file.close()
+    return model
+
+
+def sparse(model):
+    last = Lambda(lambda h: torch.sparse.mm(last.weight, h.t()).t() + model[-1].bias)
+    last.weight = nn.Parameter(model[-1].weight.detach().to_sparse())
+    return nn.Sequential(*model[:-1], last)
+
+
+def reparametrised(model):
+    prune.identity(model[0], "weight")
+    parametrizations.weight_norm(model[-1])
+    return model
+
+
 @pytest.mark.parametrize(
-    ("step", "settings"),
+    "wrap", [compiled_inside, exported, closed_over, locked, sparse, reparametrised]
+)
+def test_wrapped_models(wrap):
+    model, _ = prepared("batch norm")
+    plain = copy.deepcopy(model)
+    check(hs.skelex(wrap(model), UNIT), plain, tolerance=1e-6)
+    torch.testing.assert_close(model[1].state_dict(), plain[1].state_dict(), rtol=0, atol=0)
+    assert model[1].training
+
+
+def test_inside_inference_mode():
+    with torch.inference_mode():
+        model = between(nn.ReLU(inplace=True))
+        check(hs.skelex(model, UNIT), model)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
     [
-        (nn.BatchNorm2d(2).eval(), {"opset_version": 11}),
-        (nn.AvgPool2d(3, 2, 1, ceil_mode=True), {}),
-        (
-            nn.Dropout(),
-            {"training": torch.onnx.TrainingMode.PRESERVE, "do_constant_folding": False},
-        ),
-        (nn.Conv2d(2, 2, 3), {"input_names": ["x"], "dynamic_axes": {"x": [0, 2, 3]}}),
+        (lambda z: functional.dropout(z.relu(), 0.5), "Custom.forward has dropout that stays on"),
+        (lambda z: z.half().relu().to(z.dtype), "Custom.forward has a cast to torch.float16"),
     ],
 )
-def test_less_usual_exports(step, settings, tmp_path):
-    torch.manual_seed(0)
-    model, plane = nn.Sequential(step, nn.ReLU(), nn.Flatten()), hs.Plane(*torch.randn(3, 2, 6, 6))
-    torch.onnx.export(
-        model, (torch.zeros(1, 2, 6, 6),), tmp_path / "m.onnx", dynamo=False, **settings
-    )
-    check(hs.skelex(tmp_path / "m.onnx", UNIT, plane=plane), model, plane, 1e-5)
+def test_what_is_left_out_is_named(function, message):
+    model = Custom(function)
+    with pytest.warns(UserWarning, match=message):
+        skeleton = hs.skelex(model, UNIT)
+    model.function = torch.relu
+    check(skeleton, model)
 
 
-def test_surplus_bytes_and_integer_inputs_are_refused(tmp_path):
-    surplus, integers = (onnx.load(CHECKOUT / "data/networks/example.onnx") for _ in range(2))
-    surplus.graph.initializer[0].raw_data += b"abcd"
-    integers.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
-    for proto, message in [(surplus, "not a whole ONNX file"), (integers, "takes INT64 inputs")]:
-        onnx.save(proto, tmp_path / "m.onnx")
-        with pytest.raises(hs.HyperstripError, match=message):
-            hs.skelex(tmp_path / "m.onnx", UNIT)
-
-
-@pytest.mark.parametrize("last", [nn.Sigmoid(), nn.Softmax(-1), nn.LogSoftmax(1)])
+@pytest.mark.parametrize(
+    "last",
+    [nn.Sigmoid(), nn.LogSigmoid(), nn.Softmax(-1), nn.LogSoftmax(1), Lambda(torch.sigmoid_)],
+)
 def test_a_final_squashing_function_is_left_off(last):
     model, plane = prepared("cone")
     skeleton = hs.skelex(nn.Sequential(model, last), UNIT, plane=plane)
-    check(skeleton, model, plane, 1e-10)
+    check(skeleton, model, plane)
     assert "logits before" in repr(skeleton)
+
+
+Pair = namedtuple("Pair", "hidden logits")
+
+
+@pytest.mark.parametrize(
+    ("pack", "select"),
+    [
+        (lambda z: (z,), None),
+        (lambda z: {"label": z.argmax(1), "scores": z, "size": 3}, None),
+        (lambda z: (z, z.softmax(1)), None),
+        (lambda z: (-z, z), 1),
+        (lambda z: [z.tanh(), z], "-1"),
+        (lambda z: {"out": z, "aux": -z}, " OUT"),
+        (lambda z: Pair(-z, z), "logits"),
+    ],
+)
+def test_one_of_several_outputs(pack, select):
+    model = between(nn.ReLU())
+    check(hs.skelex(nn.Sequential(model, Lambda(pack)), UNIT, select=select), model)
+
+
+@pytest.mark.parametrize("select", [None, "logit", 2, 0.5, True])
+def test_an_open_or_wrong_choice_lists_the_outputs(select):
+    with pytest.raises(hs.HyperstripError, match="'logits', 'hidden'"):
+        hs.skelex(Lambda(lambda x: {"logits": x.tanh(), "hidden": x}), UNIT, select=select)
 
 
 def with_nan():
@@ -148,24 +293,53 @@ def with_nan():
     return model
 
 
+class Counting(nn.Module):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x + self.calls
+
+
+def through_numpy(z):
+    return z + torch.from_numpy(np.trunc(z.detach().numpy() / 100))
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (between(nn.GELU()), r"layer '1' \(GELU\)"),
-        (between(hs.ParabolicCone()), r"layer '1' \(ParabolicCone\)"),
+        (between(nn.GELU()), r"layer '1' \(GELU\) applies gelu, which is not piecewise linear"),
+        (between(hs.ParabolicCone()), r"layer '1' \(ParabolicCone\).*not piecewise linear"),
+        (between(hs.ParameterizedCone(1.5)), r"\(ParameterizedCone\).*not piecewise linear"),
         (between(nn.LayerNorm(6)), r"layer '1' \(LayerNorm\)"),
-        (between(nn.MaxPool1d(1)), r"layer '1' \(MaxPool1d\)"),
         (between(nn.Sigmoid()), r"layer '1' \(Sigmoid\).*only as the model's last step"),
+        (between(nn.Threshold(0.5, 0)), r"layer '1' \(Threshold\).*jumps"),
+        (between(nn.BatchNorm1d(6, track_running_stats=False)), "own statistics"),
         (with_nan(), r"layer '2' \(Linear\).*NaN"),
         (nn.Linear(5, 2), "needs a plane"),
-        (Custom(lambda z: z + z.relu()), "skip connections"),
+        (nn.Sequential(nn.LazyLinear(3)), r"layer '0' \(LazyLinear\) is lazy"),
+        (nn.Linear(2, 2, device="meta"), "meta device"),
+        (nn.Sequential(nn.Linear(2, 1), nn.Softmax(1)), "softmax of one value.*constant"),
+        (Lambda(lambda x: x.softmax(1)[:, :1]), "does not run over all of the outputs"),
+        (Lambda(lambda x: x.sigmoid() * torch.tensor([1, 2])), "only as the model's last step"),
+        (Lambda(lambda x: x.log()), "applies log, which is not piecewise linear"),
+        (Lambda(lambda x: x.max(1).indices), "places of maxima"),
+        (Lambda(lambda x: torch.div(x, 2.95, rounding_mode="trunc")), "div with rounding_mode"),
+        (Custom(lambda z: z - z.mean(0)), "mixes the rows of a batch"),
+        (Custom(lambda z: z - z.amax()), "mixes the rows of a batch"),
         (Custom(lambda z: z if z.sum() > 0 else -z), "Custom.forward applies gt"),
+        (Custom(lambda z: z * (z < 100)), "Custom.forward applies lt, which jumps"),
+        (Custom(lambda z: z + len(z[z > 100])), "looks at values"),
+        (Custom(lambda z: z + int(z.max() / 100)), "looks at values"),
+        (Custom(lambda z: z + torch.tensor([z[0, 0] // 100])), "looks at values"),
+        (Custom(through_numpy), "looks at values"),
         (Custom(lambda z: z + torch.randn_like(z)), "Custom.forward applies randn_like"),
-        (Custom(lambda z: z + torch.randn(6)), "do not reproduce"),
-        (Custom(lambda z: z.to(int).float()), "Custom.forward applies to"),
-        (Custom(lambda z: z.type(torch.LongTensor).float()), "Custom.forward applies type"),
-        (Custom(lambda z: z.type("torch.IntTensor").float()), "Custom.forward applies type"),
-        (Custom(lambda z: z.type_as(torch.tensor(1)).float()), "Custom.forward applies type_as"),
+        (Custom(lambda z: z + torch.randn(6)), "applies randn, which is random"),
+        (Counting(), "do not reproduce"),
+        (Custom(lambda z: z.to(int).float()), "Custom.forward casts"),
+        (Custom(lambda z: z.type(torch.LongTensor).float()), "Custom.forward casts"),
+        (Custom(lambda z: z.type("torch.IntTensor").float()), "Custom.forward casts"),
+        (Custom(lambda z: z.type_as(torch.tensor(1)).float()), "Custom.forward casts"),
         ({"weight": 1}, "must be a torch.nn.Module"),
     ],
 )
@@ -174,17 +348,47 @@ def test_anything_else_is_refused_by_name(model, message):
         hs.skelex(model, UNIT)
 
 
-def test_a_smooth_onnx_node_is_refused_by_name(tmp_path):
-    torch.onnx.export(between(nn.Tanh()), (torch.zeros(1, 2),), tmp_path / "m.onnx", dynamo=False)
-    with pytest.raises(hs.HyperstripError, match="Tanh node"):
-        hs.skelex(tmp_path / "m.onnx", UNIT)
+def test_a_refused_model_is_left_unchanged_too():
+    model = between(nn.BatchNorm1d(6), nn.Tanh())
+    with pytest.raises(hs.HyperstripError):
+        hs.skelex(model, UNIT)
+    assert model[1].training and model[1].running_mean.dtype == torch.float32
 
 
-@pytest.mark.parametrize(("network", "cells"), [("1_1", 25_037), ("2_9", 27_297)])
-def test_acas_xu(network, cells):
-    folder = Path(os.environ.get("HYPERSTRIP_ACAS_XU_DIR", CHECKOUT / "data" / "raw"))
-    path = folder / f"ACASXU_run2a_{network}_batch_2000.onnx"
-    if not path.exists():
-        pytest.skip(f"put {path.name} in data/raw, or set HYPERSTRIP_ACAS_XU_DIR")
-    plane = hs.Plane((0.15, 0, 0, 0.1, 0.1), (0.45, 0, 0, 0, 0), (0, 0.5, 0, 0, 0))
-    assert len(hs.skelex(path, UNIT, plane=plane).cells) == cells
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.MaxPool1d(3, 2, 1), (2, 7)),
+        (nn.MaxPool2d(2, stride=1), (1, 3, 3)),
+        (nn.MaxPool2d(3, 2, padding=1), (1, 5, 4)),
+        (nn.MaxPool3d(2, ceil_mode=True), (1, 3, 2, 3)),
+        (nn.AdaptiveMaxPool1d(3), (2, 7)),
+        (nn.AdaptiveMaxPool2d((2, 3)), (1, 5, 4)),
+        (nn.AdaptiveMaxPool3d(1), (1, 2, 2, 2)),
+        (nn.AdaptiveAvgPool2d((2, 3)), (2, 5, 4)),
+        (nn.AdaptiveAvgPool3d(2), (1, 3, 3, 3)),
+        (nn.AvgPool2d(3, 2, 1, ceil_mode=True, divisor_override=5), (1, 6, 5)),
+        (nn.Conv1d(2, 2, 4, padding="same", padding_mode="circular"), (2, 5)),
+        (nn.Conv3d(2, 4, 2, groups=2), (2, 3, 3, 2)),
+        (nn.ConvTranspose2d(4, 2, 3, 2, 1, 1, groups=2, dilation=2), (4, 2, 2)),
+        (nn.Upsample(scale_factor=1.5), (1, 2, 3)),
+        (nn.Upsample((4, 5), mode="bicubic", align_corners=True), (1, 3, 3)),
+        (nn.ReflectionPad2d(1), (1, 2, 3)),
+        (nn.PixelShuffle(2), (4, 2, 1)),
+        (nn.Unfold(2, padding=1), (1, 2, 2)),
+    ],
+    ids=repr,
+)
+def test_layers_with_windows(layer, shape):
+    model, plane = nn.Sequential(nn.LeakyReLU(0.5), layer, nn.Flatten()), random_plane(*shape)
+    check(hs.skelex(model, UNIT, plane=plane), model, plane)
+
+
+def test_a_pair_of_probabilities_from_one_sigmoid():
+    def pair(x):
+        p = (x[:, :1] - x[:, 1:]).sigmoid()
+        return torch.cat([1 - p, p], 1)
+
+    points = sample(UNIT)
+    decision = hs.boundex(hs.skelex(Lambda(pair), UNIT))
+    assert (decision.classify(points) == (points[:, 0] > points[:, 1])).all()

@@ -104,7 +104,9 @@ def _absolute_power(offset: Tensor, exponent: float | Tensor) -> Tensor:
     if isinstance(exponent, Tensor):
         exponent = exponent.clamp(min=_SMALLEST_EXPONENT)
     elif exponent == 1:
-        return offset.abs()  # piecewise linear in a form that skelex can map
+        return offset.abs()
+    if not torch.is_grad_enabled():
+        return offset.abs() ** exponent  # the same values, in a form that skelex can judge
     at_kink = offset == 0
     return (offset.abs().masked_fill(at_kink, 1) ** exponent).masked_fill(at_kink, 0)
 

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
@@ -65,6 +66,11 @@ def count(value: Any, name: str) -> int:
     return whole(value, name, least=1)
 
 
+def threads(value: Any) -> int:
+    """One for each core by default."""
+    return count((os.cpu_count() or 1) if value is None else value, "threads")
+
+
 def items(value: Any, name: str, convert: Callable[[Any, str], T]) -> list[T]:
     """A flat list from `10`, `10,32`, `[10, 32]`, `10 32` or real (nested) sequences."""
     parts = _flatten(value)
@@ -93,13 +99,14 @@ def box(value: Any, name: str) -> tuple[tuple[float, float], tuple[float, float]
     return (bounds[0], bounds[1]), (bounds[2], bounds[3])
 
 
-def vector(value: Any, name: str) -> list[float]:
-    """Numbers, or the path of a .npy file that holds them."""
+def vector(value: Any, name: str) -> list[Any]:
+    """Numbers, or the path of a .npy file that holds them. A file's keep their shape."""
     if isinstance(value, str) and value.lower().endswith(".npy"):
         try:
             value = np.load(Path(value).expanduser(), allow_pickle=False)
         except (OSError, ValueError, EOFError) as error:
             raise HyperstripError(f"{value} is not a .npy file of numbers: {error}") from error
+        return np.reshape(items(value, name, number), np.shape(value) or 1).tolist()
     return items(value, name, number)
 
 

@@ -1,7 +1,7 @@
 """Draw the exact decision map of an ONNX network.
 
-The network may use ReLU, Leaky ReLU, Cone, abs or Hardtanh. A final softmax or sigmoid is
-left off. A network with more than two inputs is mapped on a plane through its input space.
+The network must be piecewise linear, apart from a final softmax or sigmoid, which is left
+off. A network with more than two inputs is mapped on a plane through its input space.
 
 examples:
   hyperstrip skeleton model.onnx --box -1 1 -1 1 -o map.svg
@@ -23,6 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", metavar="FILE", help=".svg, .png or .geojson; without it, only count"
     )
     parser.add_argument("--names", metavar="A,B", help="the classes' names, between commas")
+    parser.add_argument(
+        "--select", metavar="OUTPUT", help="its name or position, if several could hold the scores"
+    )
     parser.add_argument("--max-cells", metavar="N", help="stop beyond this; default 5000000")
     parser.add_argument("--threads", metavar="N", help="default one for each core")
     plane = parser.add_argument_group(
@@ -57,6 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.model,
         parsing.box(arguments.box, "--box"),
         plane=plane,
+        select=arguments.select,
         max_cells=arguments.max_cells,
         threads=arguments.threads,
     )

@@ -6,14 +6,15 @@ convolution are exactly zero. Skipping them gives the same sums several times fa
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils, types
 from numba.extending import intrinsic
 from torch import Tensor
 from torch.nn import functional
+
+from hyperstrip.compiling import compiler
 
 _ROW = 96  # three pixels of 32 channels: as many floats as stay in the vector registers
 
@@ -50,10 +51,10 @@ def _add_rows(
         for total, p in zip(sums, out, strict=True):
             builder.store(builder.load(total), p, align=4)
 
-    return numba.void(target, at, source, starts, gains, begin, end), emit
+    return types.void(target, at, source, starts, gains, begin, end), emit
 
 
-@numba.njit(nogil=True, cache=True)
+@compiler()
 def _backward(x: Any, weight: Any, grad: Any, winner: Any, x_grad: Any, weight_grad: Any) -> None:
     """All arrays are channels-last. winner says which pixel each pooled value came from."""
     images, side, _, channels = x.shape

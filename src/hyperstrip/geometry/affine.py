@@ -1,44 +1,65 @@
-"""Each cell's affine map, as the product of the layers that are active on it.
+"""Each cell's affine map, as the product of the steps that are active on it.
 
 Fitting a map to a cell's vertex values would be quicker, but ill-conditioned on thin cells.
 """
 
-import numpy as np
+from dataclasses import dataclass
 
-from hyperstrip.geometry.network import Floats, Ints, Network
+import numpy as np
+from tqdm import tqdm
+
+from hyperstrip.arrays import Floats, Ints
+from hyperstrip.geometry.domain import Box
+from hyperstrip.network import rounding
+from hyperstrip.network.graph import Network
+from hyperstrip.network.stages import stages
 
 _BATCH_BYTES = 2**22
 
 
-def affine_maps(network: Network, centres: Floats, areas: Floats, forks: Ints) -> Floats:
-    """(cells, outputs, 3), acting on (x, y, 1).
+@dataclass(frozen=True, eq=False)
+class CellMaps:
+    network: Network
+    box: Box
+    centres: Floats  # on the unit square, like the areas
+    areas: Floats
+    forks: Ints  # the first stage in which each cell parts from the one before it
+    progress: bool
 
-    forks[i] is the first layer in which cell i parts from cell i - 1. Up to there they share
-    their maps, which are computed once.
-    """
-    *hidden, last = network.layers
-    size = max(16, _BATCH_BYTES // (24 * max(len(layer.bias) for layer in network.layers)))
-    result = np.empty((len(centres), len(last.bias), 3))
-    areas = np.maximum(areas, 1e-100)
-    moments = np.column_stack([centres * areas[:, None], areas])
-    for start in range(0, len(centres), size):
-        batch = slice(start, start + size)
-        fork = np.append(0, forks[batch][1:])
-        maps, owner = np.eye(3, 2)[None], np.zeros(len(fork), np.int64)  # maps: (groups, 3, width)
-        for depth, layer in enumerate(hidden):
-            firsts = np.flatnonzero(fork <= depth)
-            maps = _through(maps, layer.weight, layer.bias)[owner[firsts]]
-            inside = np.add.reduceat(moments[batch], firsts)
-            z = ((inside / inside[:, 2:])[:, None] @ maps)[:, 0]
-            slope, intercept = layer.activation.linearise(z)
-            maps *= slope[:, None]
-            maps[:, 2] += intercept
-            owner = np.cumsum(fork <= depth) - 1
-        result[batch] = _through(maps, last.weight, last.bias)[owner].mT
-    return result
+    def on_box(self, cells: Ints) -> Floats:
+        """(cells, outputs, 3), acting on (x, y, 1)."""
+        order = np.argsort(cells)
+        maps = np.empty((len(cells), self.network.sizes[-1], 3))
+        maps[order] = self.on_unit_square(cells[order], errors=False)[:, [1, 2, 0]].mT
+        maps[..., :2] /= self.box.half
+        maps[..., 2] -= maps[..., :2] @ self.box.centre
+        return maps
 
+    def on_unit_square(self, cells: Ints, errors: bool) -> Floats:
+        """For increasing cells, the channels (1, x, y), and with `errors` the gradient's two.
 
-def _through(maps: Floats, weight: Floats, bias: Floats) -> Floats:
-    result = (maps.reshape(-1, maps.shape[2]) @ weight).reshape(len(maps), 3, -1)
-    result[:, 2] += bias
-    return result
+        Cells share their maps up to the stage in which they part, so those are computed once.
+        """
+        route, channels = stages(self.network), 5 if errors else 3
+        visit = rounding.add_gradient_errors if errors else None
+        size = max(8, _BATCH_BYTES // (8 * channels * max(stage.width for stage in route)))
+        result = np.empty((len(cells), channels, self.network.sizes[-1]))
+        forks = np.minimum.reduceat(
+            self.forks[: cells.max(initial=0) + 1], np.append(0, cells[:-1] + 1)
+        )
+        areas = np.maximum(self.areas[cells], 1e-100)
+        moments = np.column_stack([self.centres[cells] * areas[:, None], areas])
+        start = np.array([[[0, 0], [1, 0], [0, 1], [rounding.RELATIVE, 0], [0, rounding.RELATIVE]]])
+        batches = range(0, len(cells), size)
+        for first in tqdm(batches, "affine maps", delay=2, leave=False, disable=not self.progress):
+            batch = slice(first, first + size)
+            fork = np.append(-1, forks[batch][1:])
+            state, owner = start[:, :channels].copy(), np.zeros(len(fork), np.int64)
+            for depth, stage in enumerate(route):
+                firsts = np.flatnonzero(fork < depth)
+                inside = np.add.reduceat(moments[batch], firsts)
+                places = inside[:, :2] / inside[:, 2:]
+                state = stage.advance(state, owner[firsts], places=places, visit=visit)
+                owner = np.cumsum(fork < depth) - 1
+            result[batch] = state[owner]
+        return result

@@ -8,16 +8,26 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from hyperstrip.geometry.domain import Box
-from hyperstrip.geometry.importing import import_network
-from hyperstrip.geometry.network import Floats, Piecewise
+from hyperstrip.arrays import Floats
+from hyperstrip.geometry.domain import Box, frame_of
+from hyperstrip.network.graph import Bend, Linear
+from hyperstrip.network.importing import import_network
+
+
+class Piecewise(NamedTuple):
+    """A continuous function of one variable, slope * z + intercept on each piece."""
+
+    breakpoints: Sequence[float]
+    slopes: Sequence[float]
+    intercepts: Sequence[float]
+
 
 RELU = Piecewise((0.0,), (0.0, 1.0), (0.0, 0.0))
 
@@ -144,14 +154,30 @@ def neuron_skeletons(
 
     The last layer has no activation, so its second list holds the membership functions.
     """
-    outputs = [NeuronSkeleton.flat(box, (1, 0, 0)), NeuronSkeleton.flat(box, (0, 1, 0))]
-    for layer in import_network(model, Box.of(box), None).layers:
-        sums = []
-        for weights, bias in zip(layer.weight.T, layer.bias, strict=True):
-            terms = [f.scale(w) for f, w in zip(outputs, weights, strict=True) if w != 0]
-            sums.append(reduce(NeuronSkeleton.add, terms, NeuronSkeleton.flat(box, (0, 0, bias))))
-        outputs = [f.activate(layer.activation, merge) for f in sums]
-        yield sums, outputs
+    area = Box.of(box)
+    coordinates = np.column_stack([np.eye(2), -area.centre]) / area.half[:, None]
+    nodes = [[NeuronSkeleton.flat(box, row) for row in coordinates]]
+    for step in import_network(model, frame_of(area, None)).network.steps:
+        inputs = [neuron for node in step.inputs for neuron in nodes[node]]
+        if isinstance(step, Bend):
+            functions = map(Piecewise, step.breakpoints.T, step.slopes.T, step.intercepts.T)
+            nodes.append([f.activate(g, merge) for f, g in zip(inputs, functions, strict=True)])
+            yield inputs, nodes[-1]
+        else:
+            nodes.append(list(_weighted_sums(step, inputs, box)))
+    yield nodes[-1], [f.activate(Piecewise((), (1.0,), (0.0,)), merge) for f in nodes[-1]]
+
+
+def _weighted_sums(
+    step: Linear, inputs: list[NeuronSkeleton], box: Any
+) -> Iterator[NeuronSkeleton]:
+    biases = step.bias.reshape(len(step.reads), -1)
+    for reads, matrix, row in zip(step.reads, itertools.cycle(step.weight), biases):
+        for weights, bias in zip(matrix.T, row, strict=True):
+            terms = [
+                inputs[i].scale(w) for i, w in zip(reads, weights, strict=True) if w and i >= 0
+            ]
+            yield reduce(NeuronSkeleton.add, terms, NeuronSkeleton.flat(box, (0, 0, bias)))
 
 
 def membership_polygons(functions: Sequence[NeuronSkeleton]) -> list[Any]:

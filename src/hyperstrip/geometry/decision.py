@@ -10,13 +10,14 @@ import numpy as np
 import shapely
 from numpy.typing import ArrayLike
 
+from hyperstrip.arrays import Floats, Ints
 from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry import kernels
+from hyperstrip.geometry import guard
 from hyperstrip.geometry.domain import Box, as_points
 from hyperstrip.geometry.mesh import Mesh
-from hyperstrip.geometry.network import Floats, Ints
 from hyperstrip.geometry.repair import repair
 from hyperstrip.geometry.skeleton import Skeleton
+from hyperstrip.geometry.tournament import split_by_winner
 
 
 def boundex(skeleton: Skeleton) -> "Decision":
@@ -34,12 +35,23 @@ def boundex(skeleton: Skeleton) -> "Decision":
     """
     if not isinstance(skeleton, Skeleton):
         raise HyperstripError(f"boundex takes what skelex returns, not a {type(skeleton).__name__}")
-    mesh, box, tolerance = skeleton._mesh, skeleton._box, skeleton._tolerance
+    mesh, box, classes = skeleton.mesh, skeleton.domain, max(2, skeleton.outputs)
     if skeleton.outputs == 1:
-        mesh = replace(mesh, values=np.column_stack([np.zeros(len(mesh.points)), mesh.values]))
-        tolerance = np.append(0, tolerance)
-    mesh, _ = repair(_tournament(mesh.select(_needed_cells(mesh, box, tolerance)), tolerance), box)
+        mesh = replace(mesh, values=np.insert(mesh.values, [0, 1], 0, axis=1))
+    guard.check_gaps(skeleton.samples)
+    # Errors are allowed for generously, which can take two close classes for tied ones.
+    for share in (1, 2**-6, 2**-12):
+        values = mesh.values * np.repeat([1, share], classes) if share < 1 else mesh.values
+        decision = _merge(split_by_winner(replace(mesh, values=values), box), box, classes)
+        labels = decision.classify(box.from_unit(skeleton.samples.points))
+        if not (wrong := guard.wrong_classes(labels, skeleton.samples)):
+            return decision
+    raise guard.disagreement(wrong, skeleton.samples)
 
+
+def _merge(pieces: Mesh, box: Box, classes: int) -> "Decision":
+    """Join the pieces, which are tagged with their winners."""
+    mesh, _ = repair(pieces, box)
     own, other = mesh.tags[mesh.cell_of_corner], mesh.across(mesh.tags)
     ends = mesh.segments(slice(None))
     on_box = ((ends == box.low).all(1) | (ends == box.high).all(1)).any(1)
@@ -47,62 +59,7 @@ def boundex(skeleton: Skeleton) -> "Decision":
     polygons = {int(c): shapely.MultiPolygon(list(faces[winners == c])) for c in np.unique(winners)}
     lines = shapely.line_merge(shapely.multilinestrings(shapely.linestrings(ends[other > own])))
     boundary = shapely.MultiLineString(list(shapely.get_parts(lines)))
-    return Decision(polygons, boundary, box.bounds, len(tolerance))
-
-
-def _needed_cells(mesh: Mesh, box: Box, tolerance: Floats) -> Any:
-    """The cells on the box's border, and those without one clear winner at every vertex."""
-    winner = mesh.values.argmax(1)
-    floor = np.take_along_axis(mesh.values, winner[:, None], 1)[:, 0] - 2 * tolerance[winner]
-    rivals = sum(mesh.values[:, c] + 2 * tolerance[c] >= floor for c in range(len(tolerance)))
-    x, y = mesh.points.T
-    border = (x == box.low[0]) | (x == box.high[0]) | (y == box.low[1]) | (y == box.high[1])
-    label = np.where((rivals > 1) | border, -1, winner)[mesh.corners]
-    lowest, highest = (f.reduceat(label, mesh.offsets[:-1]) for f in (np.minimum, np.maximum))
-    return (lowest < 0) | (lowest != highest)
-
-
-def _tournament(mesh: Mesh, tolerance: Floats) -> Mesh:
-    """Let each class in turn challenge the leader so far; the tags end as the winners.
-
-    The values' first column is the leading value, and the others are the classes to come.
-    """
-    challengers = _possible_winners(mesh, tolerance)
-    mesh = replace(
-        mesh, values=mesh.values[:, challengers], tags=np.full(len(mesh), challengers[0])
-    )
-    noise = np.full(len(mesh.points), tolerance[challengers[0]])
-    for challenger in challengers[1:]:
-        margin = mesh.values[:, 1] - mesh.values[:, 0]
-        margin[abs(margin) <= noise + tolerance[challenger]] = 0
-        mesh = _cut_at_zero(replace(mesh, values=np.column_stack([margin, noise, mesh.values])))
-        margin, noise, leader = mesh.values[:, :3].T
-        wins = np.maximum.reduceat(margin[mesh.corners], mesh.offsets[:-1]) > 0
-        noise = np.where(margin > 0, tolerance[challenger], noise)
-        values = mesh.values[:, 3:]
-        values[:, 0] = np.where(margin > 0, values[:, 0], leader)
-        mesh = replace(mesh, values=values, tags=np.where(wins, challenger, mesh.tags))
-    return mesh
-
-
-def _possible_winners(mesh: Mesh, tolerance: Floats) -> Ints:
-    """The classes that, on some cell, come near the winner of its first corner at some corner."""
-    favourite = mesh.values.argmax(1)[mesh.corners[mesh.offsets[:-1]]][mesh.cell_of_corner]
-    floor = mesh.values[mesh.corners, favourite] - tolerance[favourite]
-    close = [(mesh.values[mesh.corners, c] + tol >= floor).any() for c, tol in enumerate(tolerance)]
-    return np.flatnonzero(close)
-
-
-def _cut_at_zero(mesh: Mesh) -> Mesh:
-    """Cut the cells where the first column of values changes sign."""
-    used, spare = len(mesh.points), ((0, 2 * len(mesh.corners)), (0, 0))
-    points, values = np.pad(mesh.points, spare), np.ascontiguousarray(np.pad(mesh.values, spare))
-    only_first = np.append(0, np.full(values.shape[1] - 1, np.inf))
-    cells = mesh.corners, mesh.offsets
-    used, corners, offsets, parents, _ = kernels.cut(
-        points, values, used, cells, np.zeros(1), only_first
-    )
-    return Mesh(points[:used], values[:used], corners, offsets, mesh.tags[parents])
+    return Decision(polygons, boundary, box.bounds, classes)
 
 
 @dataclass(frozen=True, eq=False)

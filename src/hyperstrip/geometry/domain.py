@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from hyperstrip.arrays import Floats
 from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry.network import Floats
+from hyperstrip.network.frame import Frame
 
 # Shapely multiplies coordinates together, so it needs them well inside float64's range.
 _SMALLEST_SIDE, _LARGEST_COORDINATE = 1e-100, 1e100
@@ -81,8 +82,12 @@ class Box:
 
     def from_unit(self, unit: Floats) -> Floats:
         """Map [-1, 1]^2 onto the box, its border exactly onto the border."""
-        points = np.clip(self.centre + self.half * unit, self.low, self.high)
-        return np.where(unit == -1, self.low, np.where(unit == 1, self.high, points))
+        points = np.empty_like(unit)
+        for axis, (centre, half) in enumerate(zip(self.centre, self.half, strict=True)):
+            own, low, high = unit[:, axis], self.low[axis], self.high[axis]
+            points[:, axis] = (centre + half * own).clip(low, high)
+            points[own == -1, axis], points[own == 1, axis] = low, high
+        return points
 
     def contains(self, points: Floats) -> Any:
         return ((self.low <= points) & (points <= self.high)).all(1)
@@ -132,6 +137,17 @@ class Plane:
         return np.linalg.lstsq(axes, offsets.T)[0].T + 0.0
 
 
+def frame_of(box: Box, plane: Plane | None) -> Frame:
+    """The inputs that the unit square stands for."""
+    if plane is None:
+        cure = "A model that does not take two inputs needs a plane."
+        return Frame(np.zeros(2), np.eye(2), box.centre, box.half, cure)
+    if not isinstance(plane, Plane):
+        raise HyperstripError(f"plane must be a Plane(origin, u, v), not {type(plane).__name__}")
+    cure = "The plane's vectors need the shape of one input, without the batch dimension."
+    return Frame(plane.origin, np.stack([plane.u, plane.v]), box.centre, box.half, cure)
+
+
 def plane_from(origin: Any, u: Any, v: Any) -> Plane | None:
     """The plane of three optional settings, which come all together or not at all."""
     missing = [name for name, x in {"origin": origin, "u": u, "v": v}.items() if x is None]
@@ -142,7 +158,8 @@ def plane_from(origin: Any, u: Any, v: Any) -> Plane | None:
 
 def _same_shape(**vectors: Any) -> list[Floats]:
     arrays = [as_floats(vector, name) for name, vector in vectors.items()]
-    names = ", ".join(vectors)
+    names, shaped = ", ".join(vectors), max(arrays, key=np.ndim)
+    arrays = [a.reshape(shaped.shape) if a.shape == (shaped.size,) else a for a in arrays]
     if len({array.shape for array in arrays}) > 1:
         raise HyperstripError(f"{names} need one shape, not {[array.shape for array in arrays]}")
     if not arrays[0].size or not np.isfinite(arrays).all():

@@ -1,136 +1,185 @@
-"""Cut the unit square into a network's activation regions.
+"""Cut a square into a network's activation regions.
 
-One tessellation serves a whole layer, and it holds the layer's pre-activations at its
-vertices. A step takes a batch of cells to the next layer and cuts them there. Steps run
-depth first, so memory holds the output and a few batches for each layer.
+One tessellation serves a whole stage, and it holds the stage's state at its vertices. A step
+takes a batch of cells to the next stage and cuts them there. Steps run depth first, so memory
+holds the output and a few batches for each stage.
+
+Rounding matters only where a value lies very close to a breakpoint, which in most networks none
+does. So the first attempt carries no errors, and gives up if a value comes within a generous
+bound. The second carries each vertex's own errors, at about three times the cost.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from tqdm import tqdm
 
-from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry import kernels
+from hyperstrip.arrays import Floats
+from hyperstrip.geometry import cutting, kernels
 from hyperstrip.geometry.mesh import Mesh, concatenate
-from hyperstrip.geometry.network import IDENTITY, Floats, Network
+from hyperstrip.network import rounding
+from hyperstrip.network.graph import Network
+from hyperstrip.network.stages import Stage, stages
 
-_BATCH_BYTES = 2**22  # of vertex values; about what a processor's cache holds
+SQUARE = np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
+_BATCH_BYTES = 2**21  # of vertex values; about what a processor's cache holds
 _TURN_SECONDS = 0.03  # between two checks of the cell limit, the progress bar and Ctrl-C
 
 
 @dataclass(frozen=True, eq=False)
 class _Batch:
-    """Cells that are still to be cut in `layer`.
+    """Cells that are still to be cut after `stage`.
 
-    A cell's tag is the first layer in which it parts from the cell before it.
+    A cell's tag is the first stage in which it parts from the cell before it.
     """
 
     place: tuple[int, ...]  # sorts batches into the order of their cells
-    layer: int
+    stage: int
     mesh: Mesh
-    arrived: bool  # whether the mesh's values are this layer's already, or the previous one's
+    arrived: bool  # whether the mesh's values are this stage's already, or the previous one's
+
+
+class _Doubt(Exception):
+    """Rounding may have put some value on the wrong side of a breakpoint."""
 
 
 def activation_regions(
-    network: Network, tolerances: list[Floats], max_cells: int, threads: int, progress: bool
-) -> Mesh:
-    """The cells of [-1, 1]^2, with the outputs as their values, the same for any `threads`."""
-    square = np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
-    start = Mesh(square, square, np.arange(4), np.array([0, 4]), np.zeros(1, np.int64))
-    engine = _Engine(network, tolerances)
-    done, pending = engine.take_turn([_Batch((), 0, start, False)])
-    cells = sum(len(batch.mesh) for batch in done)
-    running: set[Future[tuple[list[_Batch], list[_Batch]]]] = set()
-    layout = "{percentage:3.0f}% of the box|{bar}| {elapsed}<{remaining}{postfix}"
-    whole = _area(start) + 1e-3  # a kernel that compiles here does not count toward the delay
-    with (
-        ThreadPoolExecutor(threads) as pool,
-        tqdm(total=whole, bar_format=layout, delay=2, leave=False, disable=not progress) as bar,
-    ):
-        while True:
-            if cells + sum(len(batch.mesh) for batch in pending) > max_cells:
-                raise HyperstripError(
-                    f"the network has more than max_cells = {max_cells:,} cells in this box. "
-                    "Choose a smaller box, or raise max_cells."
-                )
-            while pending and len(running) < threads:
-                running.add(pool.submit(engine.take_turn, [pending.pop()]))
-            if not running:
-                return concatenate([batch.mesh for batch in sorted(done, key=lambda b: b.place)])
-            ended, running = wait(running, return_when=FIRST_COMPLETED)
-            for finished, left in (future.result() for future in ended):
-                done += finished
-                pending += left
-                cells += sum(len(batch.mesh) for batch in finished)
-                bar.set_postfix_str(f"{cells:,} cells", refresh=False)
-                bar.update(sum(_area(batch.mesh) for batch in finished) if progress else 0)
+    network: Network,
+    bounds: list[Floats] | None,
+    enough: Callable[[list[Mesh]], bool],
+    *,
+    square: Floats = SQUARE,
+    threads: int = 1,
+    progress: bool = False,
+) -> Mesh | None:
+    """The cells of the square, the same for any `threads`. Their values: outputs, then errors.
+
+    Without `bounds` there is no first attempt. `enough` is shown the cells so far, from time to
+    time, and ends the work with None by returning True.
+    """
+    route = stages(network)
+    if bounds is not None:
+        with suppress(_Doubt):
+            return _Engine(network, route, bounds).run(square, enough, threads, progress)
+    return _Engine(network, route, None).run(square, enough, threads, progress)
 
 
 def _area(mesh: Mesh) -> float:
-    return kernels.measure(mesh.points, mesh.corners, mesh.offsets)[0].sum()
+    return kernels.moments(mesh.points, mesh.corners, mesh.offsets)[0].sum()
 
 
 @dataclass(frozen=True)
 class _Engine:
     network: Network
-    tolerances: list[Floats]
+    route: list[Stage]
+    bounds: list[Floats] | None
 
-    def take_turn(self, stack: list[_Batch]) -> tuple[list[_Batch], list[_Batch]]:
+    @property
+    def channels(self) -> int:
+        return 3 if self.bounds is None else 1
+
+    def run(
+        self, square: Floats, enough: Callable[[list[Mesh]], bool], threads: int, progress: bool
+    ) -> Mesh | None:
+        values = rounding.with_errors(square)[:, : self.channels].reshape(4, -1).copy()
+        start = Mesh(square, values, np.arange(4), np.array([0, 4]), np.zeros(1, np.int64))
+        done, pending = self._take_turn([_Batch((), 0, start, False)])
+        if pending:
+            with closing(self._turns(done, pending, threads, progress)) as turns:
+                if any(enough([batch.mesh for batch in done + pending]) for _ in turns):
+                    return None
+        meshes = [batch.mesh for batch in sorted(done, key=lambda batch: batch.place)]
+        return None if enough(meshes) else concatenate(meshes)
+
+    def _turns(
+        self, done: list[_Batch], pending: list[_Batch], threads: int, progress: bool
+    ) -> Generator[None, None, None]:
+        """Move the work from `pending` to `done`, with a pause between turns."""
+        running: set[Future[tuple[list[_Batch], list[_Batch]]]] = set()
+        layout = "{percentage:3.0f}% of the box|{bar}| {elapsed}<{remaining}{postfix}"
+        cells = sum(len(batch.mesh) for batch in done)
+        with (
+            ThreadPoolExecutor(threads) as pool,
+            tqdm(total=4.001, bar_format=layout, delay=2, leave=False, disable=not progress) as bar,
+        ):
+            while pending or running:
+                yield
+                while pending and len(running) < threads:
+                    running.add(pool.submit(self._take_turn, [pending.pop()]))
+                ended, running = wait(running, return_when=FIRST_COMPLETED)
+                for finished, left in (future.result() for future in ended):
+                    done += finished
+                    pending += left
+                    cells += sum(len(batch.mesh) for batch in finished)
+                    bar.set_postfix_str(f"{cells:,} cells", refresh=False)
+                    bar.update(sum(_area(batch.mesh) for batch in finished) if progress else 0)
+
+    def _take_turn(self, stack: list[_Batch]) -> tuple[list[_Batch], list[_Batch]]:
         """Work for a moment; returns the batches that reached the output, and the rest."""
         deadline, finished = time.monotonic() + _TURN_SECONDS, []
         while stack and time.monotonic() < deadline:
             batch = stack.pop()
-            if batch.layer == len(self.network.layers) - 1:
-                finished.append(replace(batch, mesh=self._arrive(batch, spare=False)[0]))
+            if batch.stage == len(self.route) - 1:
+                finished.append(replace(batch, mesh=self._finish(batch)))
             else:
                 stack += reversed(list(self._cut(batch)))
         return finished, stack
 
-    def _capacity(self, layer: int) -> int:
-        return max(64, _BATCH_BYTES // (8 * max(64, len(self.network.layers[layer].bias))))
+    def _capacity(self, stage: int) -> int:
+        return max(64, _BATCH_BYTES // (8 * self.channels * max(64, self.route[stage].width)))
 
     def _arrive(self, batch: _Batch, spare: bool) -> tuple[Mesh, int]:
-        """The batch with its layer's pre-activations, and how many rows its vertices fill."""
-        mesh, layer = batch.mesh, self.network.layers[batch.layer]
+        """The batch with its stage's state, and how many rows its vertices fill."""
+        mesh, stage = batch.mesh, self.route[batch.stage]
         rows, corners = kernels.renumber(mesh.corners, len(mesh.points))
-        capacity = max(self._capacity(batch.layer), 3 * len(rows)) if spare else len(rows)
-        points, values = np.empty((capacity, 2)), np.empty((capacity, len(layer.bias)))
+        capacity = max(self._capacity(batch.stage), 3 * len(rows)) if spare else len(rows)
+        points, values = np.empty((capacity, 2)), np.empty((capacity, self.channels, stage.width))
         points[: len(rows)] = mesh.points.take(rows, axis=0)
+        before = mesh.values.reshape(len(mesh.values), self.channels, -1)
         if batch.arrived:
-            values[: len(rows)] = mesh.values.take(rows, axis=0)
+            values[: len(rows)] = before.take(rows, axis=0)
         else:
-            function, tolerance = IDENTITY, np.zeros(2)
-            if batch.layer:
-                function = self.network.layers[batch.layer - 1].activation
-                tolerance = self.tolerances[batch.layer - 1]
-            weight, kernel = layer.weight, kernels.dense_layer
-            if not isinstance(weight, np.ndarray):
-                weight, kernel = (weight.data, weight.indices, weight.indptr), kernels.sparse_layer
-            kernel(mesh.values, rows, function.arrays, tolerance, weight, layer.bias, values)
-        return Mesh(points, values, corners, mesh.offsets, mesh.tags), len(rows)
+            visit = partial(rounding.add_value_errors, self.network) if self.channels > 1 else None
+            stage.advance(before, rows, out=values[: len(rows)], visit=visit)
+        return Mesh(points, values.reshape(capacity, -1), corners, mesh.offsets, mesh.tags), len(
+            rows
+        )
+
+    def _finish(self, batch: _Batch) -> Mesh:
+        mesh, used = self._arrive(batch, spare=False)
+        outputs = mesh.values.reshape(used, self.channels, -1)
+        values = np.empty((used, 2, outputs.shape[2]))
+        values[:, 0] = outputs[:, 0]
+        values[:, 1] = rounding.error_of(outputs) if self.bounds is None else self.bounds[-1]
+        return replace(mesh, values=values.reshape(used, -1))
 
     def _cut(self, batch: _Batch) -> Iterator[_Batch]:
-        """The finished cells, as batches for the next layer, then those that did not fit."""
+        """The finished cells, as batches for the next stage, then those that did not fit."""
         mesh, used = self._arrive(batch, spare=True)
-        depth = batch.layer
-        breakpoints = self.network.layers[depth].activation.arrays[0]
+        depth, bend = batch.stage, self.route[batch.stage].next_bend
+        assert bend is not None
+        bounds = np.zeros(bend.size) if self.bounds is None else self.bounds[depth]
         cells = mesh.corners, mesh.offsets
-        _, corners, offsets, parents, finished = kernels.cut(
-            mesh.points, mesh.values, used, cells, breakpoints, self.tolerances[depth]
+        corners, offsets, parents, finished, doubt = cutting.cut(
+            mesh.points, mesh.values, used, cells, bend.breakpoints, bounds, self.bounds is None
         )
-        tags = np.where(np.diff(parents, prepend=-1), mesh.tags[parents], depth)
+        if doubt:
+            raise _Doubt
+        tags = mesh.tags[parents]
+        tags[1:][parents[1:] == parents[:-1]] = depth
         parts = (0, finished, depth + 1), (finished, len(parents), depth)
-        for begin, end, layer in parts:
-            size = self._capacity(layer) // (3 if layer > depth else 8)
+        for begin, end, stage in parts:
+            size = self._capacity(stage) // (3 if stage > depth else 8)
             for first in range(begin, end, size):
                 last = min(first + size, end)
                 own = corners[offsets[first] : offsets[last]]
                 starts = offsets[first : last + 1] - offsets[first]
                 part = Mesh(mesh.points, mesh.values, own, starts, tags[first:last])
-                if layer == depth:  # a copy, so that a long wait does not hold the whole buffer
+                if stage == depth:  # a copy, so that a long wait does not hold the whole buffer
                     part = part.select(np.ones(len(part), bool))
-                yield _Batch((*batch.place, first), layer, part, arrived=layer == depth)
+                yield _Batch((*batch.place, first), stage, part, arrived=stage == depth)

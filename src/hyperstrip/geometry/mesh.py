@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import shapely
 
+from hyperstrip.arrays import Floats, Ints
 from hyperstrip.geometry import kernels
-from hyperstrip.geometry.network import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +43,7 @@ class Mesh:
     @cached_property
     def twins(self) -> Ints:
         """For each edge, the same edge as its other cell has it; -1 if there is none."""
-        _, vertex = np.unique(as_complex(self.points), return_inverse=True)
-        start, end = vertex[self.corners], vertex[self.edge_ends]
-        keys = np.minimum(start, end) * len(self.points) + np.maximum(start, end)
-        order = np.argsort(keys)
-        pair = np.flatnonzero(np.diff(keys[order]) == 0)
-        twins = np.full(len(keys), -1)
-        twins[order[pair]], twins[order[pair + 1]] = order[pair + 1], order[pair]
-        return twins
+        return kernels.twins((self.points + 0.0).view(np.uint64), self.corners, self.edge_ends)
 
     def segments(self, edges: Any) -> Floats:
         """(n, 2, 2): the two ends of these edges."""

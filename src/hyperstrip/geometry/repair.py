@@ -7,10 +7,10 @@ import shapely
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from hyperstrip.arrays import Ints
 from hyperstrip.geometry import kernels
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.mesh import Mesh, as_complex
-from hyperstrip.geometry.network import Ints
 
 # In units of the spacing of floats. A cell whose corners are all sharper is surely sound.
 _SAFE_HEIGHT = 4
@@ -34,8 +34,8 @@ def repair(mesh: Mesh, box: Box) -> tuple[Mesh, Ints]:
 
 
 def _broken_cells(mesh: Mesh, box: Box) -> Ints:
-    _, _, heights = kernels.measure(mesh.points / box.spacing, mesh.corners, mesh.offsets)
-    suspect = heights < _SAFE_HEIGHT
+    heights = _SAFE_HEIGHT * box.spacing
+    suspect = kernels.blunt_cells(mesh.points, mesh.corners, mesh.offsets, heights)
     if not suspect.any():
         return np.flatnonzero(suspect)
     suspects = mesh.select(suspect)

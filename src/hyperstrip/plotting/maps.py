@@ -14,8 +14,8 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 from matplotlib.path import Path
 
+from hyperstrip.arrays import Floats
 from hyperstrip.geometry.decision import Decision, class_names
-from hyperstrip.geometry.network import Floats
 from hyperstrip.geometry.tessellation import Tessellation
 from hyperstrip.plotting.style import INK, class_colour
 

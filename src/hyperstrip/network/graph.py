@@ -1,0 +1,67 @@
+"""A network as a graph of linear steps and bends.
+
+A node is a vector of values. Node 0 holds the coordinates, step i makes node i + 1, and the
+last node holds the outputs.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hyperstrip.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """Row p of the result is ``x[reads[p]] @ weight[p % groups] + bias[p]``.
+
+    x is the input nodes, end to end. A dense layer has one row, and a convolution has one for
+    each position. A sum or an average has a weight of its own for each row.
+    """
+
+    inputs: tuple[int, ...]
+    reads: NDArray[np.int32]  # (rows, terms); -1 stands for a zero
+    weight: Floats  # (groups, terms, width)
+    bias: Floats  # (rows * width,)
+    blur: Floats  # the same shape: how far rounding may have moved the bias
+
+    @property
+    def size(self) -> int:
+        return len(self.bias)
+
+
+@dataclass(frozen=True, eq=False)
+class Bend:
+    """For each neuron a continuous function, ``slope * z + intercept`` on each of its pieces."""
+
+    inputs: tuple[int]
+    breakpoints: Floats  # (pieces - 1, neurons), increasing; infinite where a neuron has fewer
+    slopes: Floats  # (pieces, neurons)
+    intercepts: Floats
+
+    @property
+    def size(self) -> int:
+        return self.slopes.shape[1]
+
+
+Step = Linear | Bend
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A function of coordinates in [-1, 1]."""
+
+    dimensions: int
+    steps: tuple[Step, ...]
+    logits_of: str | None = None  # the final softmax or sigmoid that was left off
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        return self.dimensions, *(step.size for step in self.steps)
+
+    @cached_property
+    def cost(self) -> int:
+        """The multiplications in one forward pass."""
+        return sum(s.size * s.reads.shape[1] for s in self.steps if isinstance(s, Linear))

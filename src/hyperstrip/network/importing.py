@@ -1,0 +1,179 @@
+"""From a user's model to a Network, checked against the model's own forward pass."""
+
+import os
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hyperstrip.arrays import Floats
+from hyperstrip.errors import HyperstripError
+from hyperstrip.network import rounding, terms
+from hyperstrip.network.builder import Builder
+from hyperstrip.network.frame import Frame, spread
+from hyperstrip.network.graph import Network
+from hyperstrip.network.modes import Float64
+from hyperstrip.network.outputs import choose, named_outputs
+from hyperstrip.network.sources import Source, lend
+from hyperstrip.network.terms import Terms, Unsupported
+from hyperstrip.network.tracing import Scores, Tracer, place_of
+
+Model = nn.Module | str | os.PathLike[str]
+
+# The forward pass is sampled at the most points that this many multiplications allow.
+_BUDGET, _FEWEST_POINTS, _MOST_POINTS = 2e9, 16, 100
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """The model's own float64 outputs, for checking whatever is made of its network."""
+
+    points: Floats  # (n, dimensions), in [-1, 1]
+    outputs: Floats  # (n, outputs)
+    errors: Floats  # how far rounding may have moved them
+
+
+@dataclass(frozen=True, eq=False)
+class Imported:
+    network: Network
+    samples: Samples
+    bounds: list[Floats]  # see rounding.Measurement
+
+
+class _Fails(HyperstripError):
+    """The model does not run on such a batch."""
+
+
+def import_network(model: Model, frame: Frame, select: str | int | None = None) -> Imported:
+    with torch.inference_mode(False), torch.no_grad():
+        if isinstance(model, nn.Module):
+            with lend(model) as source:
+                return _read(source, frame, select)
+        if isinstance(model, str | os.PathLike):
+            from hyperstrip.network.onnx_model import OnnxModel  # onnx is slow to import
+
+            file = OnnxModel(Path(model).expanduser(), frame.origin.shape, select)
+            imported = _read(Source(file, file.labels, file.batch), frame, None)
+            file.check_nodes()
+            return imported
+    raise HyperstripError(
+        f"model must be a torch.nn.Module or an ONNX file's path, not {type(model).__name__}"
+    )
+
+
+def _read(source: Source, frame: Frame, select: str | int | None) -> Imported:
+    """A batch of one is quickest, but some models need their own size, or more than one."""
+    try:
+        return _Reader(source, frame, 1).read(select)
+    except HyperstripError as error:
+        if source.batch not in (None, 1):
+            return _Reader(source, frame, source.batch or 1).read(select)
+        if isinstance(error, _Fails) and source.batch is None:
+            with suppress(_Fails):
+                return _Reader(source, frame, 2).read(select)
+        raise
+
+
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """It follows the first row of a batch, and fills the others with a constant."""
+
+    source: Source
+    frame: Frame
+    batch: int
+
+    def read(self, select: str | int | None) -> Imported:
+        graph = Builder(len(self.frame.axes))
+        tracer = Tracer(self.source.own, graph, self.source.labels)
+        x = torch.tensor(self._alone(self.frame.embed(np.zeros((1, graph.dimensions)))))
+        tracer.assign(x[0], self.frame.terms(graph))
+        outputs = dict(named_outputs(self._run(tracer, x)))
+        name, scores = self._choose(tracer, outputs, select)
+        try:
+            network = graph.finish(scores.logits, scores.logits_of)
+        except Unsupported as error:
+            raise HyperstripError(f"the model {error}") from None
+
+        count = int(np.clip(_BUDGET / network.cost, _FEWEST_POINTS, _MOST_POINTS))
+        points = spread(count, graph.dimensions)
+        ours = rounding.measure(network, points)
+        errors = ours.errors + rounding.FOLDED * np.abs(scores.offset)
+        expected = self._check(self.frame.embed(points), name, scores, ours.outputs, errors)
+        tracer.warn()
+        return Imported(network, Samples(points, expected, errors), ours.bounds)
+
+    def _alone(self, first: Floats) -> Floats:
+        return np.concatenate([first, *[self.frame.origin[None]] * (self.batch - 1)])
+
+    def _run(self, mode: Float64, x: Tensor) -> object:
+        try:
+            return self.source.run(mode, x)
+        except (HyperstripError, MemoryError):
+            raise
+        except Exception as error:
+            place = place_of(
+                reversed([*traceback.walk_tb(error.__traceback__)]), self.source.labels
+            )
+            cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+            raise _Fails(
+                f"{place} fails on an input of shape {tuple(x.shape)}: {cause}. {self.frame.cure}"
+            ) from error
+
+    def _choose(
+        self, tracer: Tracer, outputs: dict[str, Tensor], select: str | int | None
+    ) -> tuple[str, Scores]:
+        def first_row(tensor: Tensor) -> Terms:
+            own = tracer.terms_of(tensor)
+            flat = (terms.of(tensor) if own is None else own).ravel()
+            return flat[: len(flat) // self.batch]
+
+        distinct: dict[bytes | int, int] = {}  # logits and their softmax count as one
+        for index, tensor in enumerate(outputs.values() if len(outputs) > 1 else ()):
+            if tensor.is_floating_point() and tracer.terms_of(tensor) is not None:
+                try:
+                    distinct.setdefault(tracer.scores(first_row(tensor)).logits.tobytes(), index)
+                except HyperstripError:
+                    distinct[index] = index
+        name = list(outputs)[choose(list(outputs), list(distinct.values()), select)]
+        if not len(row := first_row(outputs[name])):
+            raise HyperstripError("the model gives no output for each input")
+        return name, tracer.scores(row)
+
+    def _check(
+        self, inputs: Floats, name: str, scores: Scores, ours: Floats, errors: Floats
+    ) -> Floats:
+        """The model's own logits at these inputs, which must be ours."""
+
+        def forward(batch: Floats) -> Floats:
+            result = self._run(Float64(self.source.own, scores.left_off), torch.tensor(batch))
+            output = dict(named_outputs(result)).get(name, torch.empty(0))
+            if output.numel() != len(batch) * ours.shape[1]:
+                raise _Fails("the number of the model's outputs does not follow the batch size")
+            return output.detach().numpy().reshape(len(batch), -1) - scores.offset
+
+        def in_batches(size: int) -> Floats:
+            filled = np.resize(inputs, (-(-len(inputs) // size), size, *inputs.shape[1:]))
+            return np.concatenate([forward(batch) for batch in filled])[: len(inputs)]
+
+        def agrees(expected: Floats) -> bool:
+            return bool((abs(ours - expected) <= 2 * errors).all())
+
+        try:
+            expected = in_batches(self.source.batch or len(inputs))
+        except _Fails:
+            expected = in_batches(self.source.batch or self.batch)
+        if agrees(expected):
+            return expected
+        if agrees(np.stack([forward(self._alone(x[None]))[0] for x in inputs])):
+            raise HyperstripError(
+                "the model mixes the rows of a batch: its outputs for one input depend on the "
+                "others, so it has no single map"
+            )
+        raise HyperstripError(
+            "the layers that were traced do not reproduce the model's own forward pass. It may be "
+            "random, keep state between calls, or compute outside torch."
+        )

@@ -1,0 +1,87 @@
+"""How far rounding may have moved a value.
+
+A fixed epsilon fails as soon as the weights or the box are rescaled, and a worst-case bound
+grows exponentially with depth. So errors are measured. Two more channels go through the
+network with each point, and every step adds to them an error of the size that it could make,
+in a fixed random direction. A value's error is their length. It follows the slopes at that very
+point, so it stays tight in deep networks, and beside steep places.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import numpy as np
+
+from hyperstrip.arrays import Floats
+from hyperstrip.errors import HyperstripError
+from hyperstrip.network import kernels
+from hyperstrip.network.graph import Linear, Network
+from hyperstrip.network.stages import Stage, stages
+
+#: The error allowed for in each step, relative to its result: 512 units in the last place.
+RELATIVE = 2.0**-43
+#: The same for the constants that were folded into a bias, such as the centre of a far box.
+FOLDED = 2.0**-49
+
+
+@lru_cache(maxsize=1024)
+def _phases(node: int, size: int) -> Floats:
+    angles = np.random.default_rng(node).uniform(0, 2 * np.pi, size)
+    return np.stack([np.cos(angles), np.sin(angles)])
+
+
+def add_value_errors(network: Network, node: int, values: Floats) -> None:
+    """A stage's visitor, for the channels (value, error, error)."""
+    step, size = network.steps[node - 1], values.shape[2]
+    floor = RELATIVE * abs(step.bias) + step.blur if isinstance(step, Linear) else np.zeros(size)
+    kernels.add_errors(values, (0, 0), RELATIVE, floor, _phases(node, size))
+
+
+def add_gradient_errors(node: int, values: Floats) -> None:
+    """The same for (value, d/dx, d/dy, error, error). Biases add no error to a gradient."""
+    size = values.shape[2]
+    kernels.add_errors(values, (1, 2), RELATIVE, np.zeros(size), _phases(node, size))
+
+
+def error_of(values: Floats) -> Floats:
+    """(points, neurons), from the last two channels."""
+    return abs(values[:, -2]) + abs(values[:, -1])
+
+
+def with_errors(points: Floats) -> Floats:
+    """The state of these coordinates before the first stage."""
+    count, dimensions = points.shape
+    errors = np.broadcast_to(RELATIVE * np.eye(2, dimensions), (count, 2, dimensions))
+    return np.concatenate([points[:, None], errors], 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """A network at some points."""
+
+    outputs: Floats  # (points, outputs)
+    errors: Floats  # the same shape
+    #: For each stage, a generous error for each input of the next bend, or for each output.
+    bounds: list[Floats]
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def measure(network: Network, points: Floats) -> Measurement:
+    state, bounds = with_errors(np.concatenate([points, points[-1:]])), []
+    rows = np.arange(len(state))
+    for depth, stage in enumerate(stages(network), 1):
+        state = stage.advance(state, rows, visit=partial(_visit, stage, state[-1]))
+        if not (abs(state[:-1]) < 1e300).all():
+            raise HyperstripError(f"the values of affine layer {depth} overflow float64 on the box")
+        size = stage.next_bend.size if stage.next_bend else None
+        bounds.append(np.fmin(error_of(state[..., :size]).max(0), 1e300))
+    return Measurement(state[:-1, 0], error_of(state[:-1]), bounds)
+
+
+def _visit(stage: Stage, last_before: Floats, node: int, values: Floats) -> None:
+    """The spare last point passes errors through every neuron, as one may wake between points."""
+    step = stage.network.steps[node - 1]
+    if not isinstance(step, Linear):
+        steepest = np.maximum(step.slopes.max(0), -step.slopes.min(0))
+        values[-1, 1:] = steepest * last_before[1:, : step.size]
+    add_value_errors(stage.network, node, values)
