@@ -15,6 +15,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from tqdm import tqdm
@@ -109,10 +110,14 @@ class _Engine:
         ):
             while pending or running:
                 yield
-                while pending and len(running) < threads:
-                    running.add(pool.submit(self._take_turn, [pending.pop()]))
-                ended, running = wait(running, return_when=FIRST_COMPLETED)
-                for finished, left in (future.result() for future in ended):
+                if threads == 1:
+                    results = [self._take_turn([pending.pop()])]
+                else:
+                    while pending and len(running) < threads:
+                        running.add(pool.submit(self._take_turn, [pending.pop()]))
+                    ended, running = wait(running, return_when=FIRST_COMPLETED)
+                    results = [future.result() for future in ended]
+                for finished, left in results:
                     done += finished
                     pending += left
                     cells += sum(len(batch.mesh) for batch in finished)
@@ -131,7 +136,7 @@ class _Engine:
         return finished, stack
 
     def _capacity(self, stage: int) -> int:
-        return max(64, _BATCH_BYTES // (8 * self.channels * max(64, self.route[stage].width)))
+        return max(64, _BATCH_BYTES // (8 * self.channels * max(16, self.route[stage].width)))
 
     def _arrive(self, batch: _Batch, spare: bool) -> tuple[Mesh, int]:
         """The batch with its stage's state, and how many rows its vertices fill."""
@@ -175,8 +180,10 @@ class _Engine:
         parts = (0, finished, depth + 1), (finished, len(parents), depth)
         for begin, end, stage in parts:
             size = self._capacity(stage) // (3 if stage > depth else 8)
-            for first in range(begin, end, size):
-                last = min(first + size, end)
+            # Equal parts, since a small remainder would go through every later stage by itself.
+            count = -((begin - end) // size)
+            ends = (begin + (end - begin) * part // count for part in range(1, count + 1))
+            for first, last in pairwise([begin, *ends]):
                 own = corners[offsets[first] : offsets[last]]
                 starts = offsets[first : last + 1] - offsets[first]
                 part = Mesh(mesh.points, mesh.values, own, starts, tags[first:last])

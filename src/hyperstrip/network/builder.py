@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from hyperstrip.arrays import Floats, Ints
 from hyperstrip.network import terms
@@ -43,7 +44,7 @@ class Builder:
         own = places[reads].reshape(-1, groups, count)
         if (live := (own >= 0).any((1, 2))).any():
             zeros = np.zeros(live.sum() * groups * width)
-            weights = np.ascontiguousarray(own_weight)
+            weights = _aligned(own_weight)
             node = self._add(Linear(inputs, own[live].reshape(-1, count), weights, zeros, zeros))
             result["slot"][live] = self._slots_of(node).reshape(-1, groups, width)
             result["scale"][live] = 1
@@ -199,12 +200,20 @@ def _merged(first: Step, second: Step) -> Linear | None:
         return None
     return replace(
         first,
-        weight=first.weight if (scale == 1).all() else first.weight * channels[0],
+        weight=first.weight if (scale == 1).all() else _aligned(first.weight * channels[0]),
         bias=first.bias * scale + second.bias,
         blur=first.blur * abs(scale) + second.blur,
     )
 
 
+def _aligned(array: Floats) -> Floats:
+    """A copy that starts on a cache line, as torch's do and numpy's need not."""
+    copy = torch.empty(array.shape, dtype=torch.float64).numpy()
+    copy[...] = array
+    return copy
+
+
 def require_finite(*arrays: Floats) -> None:
-    if not all(np.isfinite(array).all() for array in arrays):
-        raise Unsupported(_NOT_FINITE)
+    for array in arrays:
+        if not np.isfinite(array).all():
+            raise Unsupported(_NOT_FINITE)

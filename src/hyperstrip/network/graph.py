@@ -45,6 +45,10 @@ class Bend:
     def size(self) -> int:
         return self.slopes.shape[1]
 
+    @property
+    def function(self) -> tuple[Floats, Floats, Floats]:
+        return self.breakpoints, self.slopes, self.intercepts
+
 
 Step = Linear | Bend
 

@@ -25,7 +25,7 @@ from hyperstrip.network.tracing import Scores, Tracer, place_of
 Model = nn.Module | str | os.PathLike[str]
 
 # The forward pass is sampled at the most points that this many multiplications allow.
-_BUDGET, _FEWEST_POINTS, _MOST_POINTS = 2e9, 16, 100
+_BUDGET, _FEWEST_POINTS, _MOST_POINTS = 2e9, 16, 64
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from hyperstrip.compiling import compiled, inner
@@ -20,17 +21,19 @@ _u = np.uint64  # unsigned indices need no wrap-around check, so their loops vec
 
 
 def accumulator(rows: int, lanes: int) -> Any:
-    """sums[r, at:][:lanes] += gains[r, j] * weight[starts[j] + at:][:lanes], for all j < count.
+    """sums[r, at:][:lanes] += gains[r, k] * matrix[k, at:][:lanes], for k in live[:count].
 
+    The matrix starts at weight.flat[block]. It returns `lanes`.
     Written as a loop, numba would store the sums to memory after every term.
     """
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        sums, gains, weight, starts = (
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sums, gains, weight, live = (
             context.make_array(kind)(context, builder, value)
             for kind, value in zip(signature.args[:4], values, strict=False)
         )
-        count, at = values[4:]
+        count, block, at = values[4:]
+        width = builder.extract_value(sums.shape, 1)
         vector = ir.VectorType(ir.DoubleType(), lanes)
         fused = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{lanes}f64"
@@ -44,88 +47,115 @@ def accumulator(rows: int, lanes: int) -> Any:
         held = [cgutils.alloca_once_value(builder, builder.load(p, align=8)) for p in places]
         everywhere = ir.Constant(ir.VectorType(ir.IntType(32), lanes), None)
         with cgutils.for_range(builder, count) as loop:
-            start = builder.add(builder.load(builder.gep(starts.data, [loop.index])), at)
+            k = builder.load(builder.gep(live.data, [loop.index]))
+            start = builder.add(builder.mul(k, width), builder.add(block, at))
             source = builder.bitcast(builder.gep(weight.data, [start]), vector.as_pointer())
             weights = builder.load(source, align=8)
             for row, total in enumerate(held):
-                gain = builder.load(entry(gains, row, loop.index))
+                gain = builder.load(entry(gains, row, k))
                 gain = builder.insert_element(vector(ir.Undefined), gain, ir.IntType(32)(0))
                 gain = builder.shuffle_vector(gain, gain, everywhere)
                 builder.store(builder.call(fused, [gain, weights, builder.load(total)]), total)
         for place, total in zip(places, held, strict=True):
             builder.store(builder.load(total), place, align=8)
+        return at.type(lanes)
 
     @intrinsic
     def accumulate(
-        _: Any, sums: Any, gains: Any, weight: Any, starts: Any, count: Any, at: Any
+        _: Any, sums: Any, gains: Any, weight: Any, live: Any, count: Any, block: Any, at: Any
     ) -> Any:
-        return types.void(sums, gains, weight, starts, count, at), emit
+        return types.int64(sums, gains, weight, live, count, block, types.int64), emit
 
     return accumulate
 
 
-# Three rows of 16 fill the vector registers of AVX2.
-_add_16, _add_4, _add_1 = (accumulator(3, lanes) for lanes in (16, 4, 1))
+_ROWS = 4  # with more, the sums of 8 lanes would spill out of the vector registers of AVX2
+_add_8, _add_4, _add_3, _add_1 = (accumulator(_ROWS, lanes) for lanes in (8, 4, 3, 1))
 
 
 @compiled
-def linear(x: Any, reads: Any, weight: Any, bias: Any, out: Any) -> None:
-    """A Linear step, three rows of x at a time. Skipping the terms that are zero changes no bit."""
-    channels, count = x.shape[1], x.shape[0] * x.shape[1]
-    source, target = x.reshape(count, -1), out.reshape(count, -1)
+def linear(x: Any, reads: Any, weight: Any, bias: Any, out: Any, bent: Any, function: Any) -> None:
+    """A Linear step. Skipping the terms that are zero in several rows of x changes no bit.
+
+    If `bent` lists rows of x, the step is dense, and reads them through this function of one
+    breakpoint. That saves the most common stage a pass over memory.
+    """
+    channels, count = x.shape[1], out.shape[0] * x.shape[1]
+    source, target = x.reshape(-1, x.shape[2]), out.reshape(count, -1)
+    breakpoints, slopes, intercepts = function
     groups, terms, width = weight.shape
-    gains, starts, sums = np.empty((3, terms)), np.empty(terms, np.int64), np.empty((3, width))
-    for n in range(0, count, 3):
-        three = _u(n), _u(min(n + 1, count - 1)), _u(min(n + 2, count - 1))
-        a, b, c = three
-        biased = (
-            1.0 * (a % _u(channels) == 0),
-            1.0 * (b % _u(channels) == 0),
-            1.0 * (c % _u(channels) == 0),
-        )
-        group = -1
+    if width == 1:
+        for n in range(count):
+            _sparse_sums(source[n], reads, weight, bias, 1.0 * (n % channels == 0), target[n])
+        return
+    gains, sums = np.zeros((_ROWS, terms)), np.zeros((_ROWS, width))
+    live, biased, dense = np.empty(terms, np.int64), np.empty(_ROWS), len(reads) == 1
+    for k in range(terms):
+        dense &= reads[0, k] == k
+    for n in range(0, count, _ROWS):
+        rows, group = min(_ROWS, count - n), -1
+        for r in range(rows):
+            biased[r] = channels == 1 or (n + r) % channels == 0
         for p in range(len(reads)):
-            group = group + 1 if group + 1 < groups else 0
-            if width == 1:
-                f, g, h = biased[0] * bias[p], biased[1] * bias[p], biased[2] * bias[p]
-                for k in range(terms):
-                    if reads[p, k] >= 0:
-                        i, w = _u(reads[p, k]), weight[_u(group), k, 0]
-                        f, g, h = f + source[a, i] * w, g + source[b, i] * w, h + source[c, i] * w
-                target[a, p], target[b, p], target[c, p] = f, g, h
-                continue
-            found, first = _u(0), _u(p * width)
-            for k in range(terms):
-                if reads[p, k] >= 0:
-                    i = _u(reads[p, k])
-                    f, g, h = source[a, i], source[b, i], source[c, i]
-                    gains[0, found], gains[1, found], gains[2, found] = f, g, h
-                    starts[found] = (group * terms + k) * width
-                    found += _u(abs(f) + abs(g) + abs(h) != 0)
-            for r in range(3):
+            first, group = _u(p * width), group + 1 if group + 1 < groups else 0
+            for r in range(rows):
+                row, on = _u(n + r), biased[r]
+                if len(bent):
+                    row = _u(bent[row])
+                    for k in range(terms):
+                        z = source[row, k]
+                        low = slopes[0, k] * z + intercepts[0, k]
+                        high = slopes[1, k] * z + intercepts[1, k]
+                        gains[r, k] = high if z > breakpoints[0, k] else low
+                elif dense:
+                    for k in range(terms):
+                        gains[r, k] = source[row, k]
+                else:
+                    for k in range(terms):
+                        gains[r, k] = source[row, _u(reads[p, k])] if reads[p, k] >= 0 else 0.0
                 for j in range(_u(width)):
-                    sums[r, j] = biased[r] * bias[first + j]
-            for at in range(0, width & -16, 16):
-                _add_16(sums, gains, weight, starts, np.int64(found), at)
-            for at in range(width & -16, width & -4, 4):
-                _add_4(sums, gains, weight, starts, np.int64(found), at)
-            for at in range(width & -4, width):
-                _add_1(sums, gains, weight, starts, np.int64(found), at)
-            for r in range(3):
+                    sums[r, j] = on * bias[first + j]
+            found, block, at = _nonzero_columns(gains, live), group * terms * width, 0
+            while at < width:
+                if width - at >= 8:
+                    at += _add_8(sums, gains, weight, live, found, block, at)
+                elif width - at >= 4:
+                    at += _add_4(sums, gains, weight, live, found, block, at)
+                elif width - at == 3:
+                    at += _add_3(sums, gains, weight, live, found, block, at)
+                else:
+                    at += _add_1(sums, gains, weight, live, found, block, at)
+            for r in range(rows):
                 for j in range(_u(width)):
-                    target[three[r], first + j] = sums[r, j]
+                    target[_u(n + r), first + j] = sums[r, j]
 
 
 @inner
-def _pieces(z: Any, function: Any, slope: Any, intercept: Any) -> None:
-    breakpoints, slopes, intercepts = function
-    for j in range(len(slope)):
-        slope[j], intercept[j] = slopes[0, j], intercepts[0, j]
-    for b in range(len(breakpoints)):
-        for j in range(len(slope)):
-            beyond = z[j] > breakpoints[b, j]
-            s, c, old_s, old_c = slopes[b + 1, j], intercepts[b + 1, j], slope[j], intercept[j]
-            slope[j], intercept[j] = s if beyond else old_s, c if beyond else old_c
+def _sparse_sums(x: Any, reads: Any, weight: Any, bias: Any, biased: float, out: Any) -> None:
+    group = -1
+    for p in range(len(reads)):
+        total, group = biased * bias[p], group + 1 if group + 1 < len(weight) else 0
+        for k in range(reads.shape[1]):
+            if reads[p, k] >= 0:
+                total += x[_u(reads[p, k])] * weight[_u(group), k, 0]
+        out[p] = total
+
+
+@inner
+def _nonzero_columns(gains: Any, live: Any) -> int:
+    """List them, by way of bit masks, so that no store's address has to wait for a load."""
+    found = 0
+    for start in range(0, gains.shape[1], 64):
+        mask = _u(0)
+        for bit in range(_u(min(64, gains.shape[1] - start))):
+            size = 0.0
+            for r in range(_ROWS):
+                size += abs(gains[r, _u(start) + bit])
+            mask |= _u(size != 0) << bit
+        while mask:
+            live[_u(found)] = start + np.int64(trailing_zeros(mask))
+            found, mask = found + 1, mask & (mask - _u(1))
+    return found
 
 
 @compiled
@@ -135,21 +165,25 @@ def bend(z: Any, rows: Any, function: Any, places: Any, out: Any) -> None:
     If there are places, the channels are affine maps, (1, x, y), and each row's pieces are
     those that hold at its place.
     """
-    channels, size = out.shape[1:]
+    (channels, size), (breakpoints, slopes, intercepts) = out.shape[1:], function
     slope, intercept, here = np.empty(size), np.empty(size), np.empty(size)
     for n in range(len(rows)):
         row = _u(rows[n])
         for j in range(size):
-            here[j] = z[row, 0, j]
+            here[j], slope[j], intercept[j] = z[row, 0, j], slopes[0, j], intercepts[0, j]
         for axis in range(places.shape[1]):
             for j in range(size):
                 here[j] += places[n, axis] * z[row, axis + 1, j]
-        _pieces(here, function, slope, intercept)
+        for b in range(len(breakpoints)):
+            for j in range(size):
+                beyond = here[j] > breakpoints[b, j]
+                s, c, old_s, old_c = slopes[b + 1, j], intercepts[b + 1, j], slope[j], intercept[j]
+                slope[j], intercept[j] = s if beyond else old_s, c if beyond else old_c
         for j in range(size):
             out[n, 0, j] = slope[j] * z[row, 0, j] + intercept[j]
-        for c in range(1, channels):
+        for channel in range(1, channels):
             for j in range(size):
-                out[n, c, j] = slope[j] * z[row, c, j]
+                out[n, channel, j] = slope[j] * z[row, channel, j]
 
 
 @compiled

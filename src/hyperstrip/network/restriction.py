@@ -74,9 +74,7 @@ def _combination(symbols: tuple[int, ...], channels: Floats, errors: Floats) -> 
 
 def _departure(bend: Bend, neurons: Ints, centre: Floats, source: int) -> Bend:
     """These neurons' functions, less the pieces that hold at their centres."""
-    breakpoints, slopes, intercepts = (
-        part.take(neurons, 1) for part in (bend.breakpoints, bend.slopes, bend.intercepts)
-    )
+    breakpoints, slopes, intercepts = (part.take(neurons, 1) for part in bend.function)
     piece = (centre > breakpoints).sum(0), np.arange(len(neurons))
     return Bend((source,), breakpoints, slopes - slopes[piece], intercepts - intercepts[piece])
 

@@ -77,7 +77,7 @@ def _same(these: Any, those: Any) -> bool:
 
 
 def _restore_entries(now: dict[Any, Any], before: dict[Any, Any]) -> None:
-    if not (_same(now, before) and _same(now.values(), before.values())):
+    if (now or before) and not (_same(now, before) and _same(now.values(), before.values())):
         for key in now.keys() - before.keys():
             del now[key]
         for key, value in before.items():

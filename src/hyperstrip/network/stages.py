@@ -6,6 +6,7 @@ then every other node that a later step reads, such as the input of a residual b
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -14,6 +15,7 @@ from hyperstrip.arrays import Floats, Ints
 from hyperstrip.network import kernels
 from hyperstrip.network.graph import Bend, Linear, Network
 
+_NONE = np.empty((0, 0))
 #: Is shown each node's number and new values, which it may change.
 Visitor = Callable[[int, Floats], None]
 
@@ -28,9 +30,21 @@ class Stage:
     state: tuple[int, ...]  # the nodes of the state that it makes
     next_bend: Bend | None
 
-    @property
+    @cached_property
     def width(self) -> int:
         return sum(self.network.sizes[node] for node in self.state)
+
+    @cached_property
+    def _fused(self) -> Bend | None:
+        """The stage's bend, if only a dense step reads it, which can then apply it on the way."""
+        if len(self.nodes) < 2:
+            return None
+        own, (bend, dense, *rest) = self.nodes[0], (self.network.steps[n - 1] for n in self.nodes)
+        if not isinstance(bend, Bend) or not isinstance(dense, Linear):
+            return None
+        shared = own in self.state or any(own in step.inputs for step in rest)
+        whole = dense.inputs == (own,) and np.array_equal(dense.reads, [np.arange(bend.size)])
+        return bend if whole and not shared and dense.size > 1 == len(bend.breakpoints) else None
 
     def advance(
         self,
@@ -48,16 +62,23 @@ class Stage:
         shape = len(rows), before.shape[1]
         out = np.empty((*shape, self.width)) if out is None else out
         values = {node: before[rows, :, columns] for node, columns in self.carried.items()}
-        for node in self.nodes:
+        fused = self._fused if shape[1] == 1 and not visit else None
+        for node in self.nodes[1 if fused else 0 :]:
             step = self.network.steps[node - 1]
             result = out if self.state == (node,) else np.empty((*shape, step.size))
-            if isinstance(step, Linear):
-                x = _join([values[source] for source in step.inputs])
-                kernels.linear(x, step.reads, step.weight, step.bias, result)
+            if isinstance(step, Bend):
+                kernels.bend(
+                    before, rows, step.function, _NONE if places is None else places, result
+                )
+            elif fused and node == self.nodes[1]:
+                kernels.linear(
+                    before, step.reads, step.weight, step.bias, result, rows, fused.function
+                )
             else:
-                function = step.breakpoints, step.slopes, step.intercepts
-                at = np.empty((0, 0)) if places is None else places
-                kernels.bend(before, rows, function, at, result)
+                x = _join([values[source] for source in step.inputs])
+                kernels.linear(
+                    x, step.reads, step.weight, step.bias, result, rows[:0], (_NONE,) * 3
+                )
             if visit:
                 visit(node, result)
             values[node] = result
