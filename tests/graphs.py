@@ -6,6 +6,8 @@ from rational import exact
 from torch import nn
 from torch.nn import functional
 
+import hyperstrip as hs
+
 
 def draw(rng, integer, *shape):
     values = rng.integers(-2, 3, shape) if integer else rng.normal(0, 0.6, shape)
@@ -88,3 +90,10 @@ class ImageGraph(nn.Module):
 
     def forward(self, x):
         return self.head(self.features(x))
+
+
+def image_graph(seed):
+    """Odd seeds have integer weights and inputs, with many ties."""
+    rng, integer = np.random.default_rng(seed), seed % 2
+    origin, u, v = draw(rng, integer, 3, 2, 5, 4)
+    return ImageGraph(rng, integer), hs.Plane(origin, u / 4, v / 4)

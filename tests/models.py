@@ -14,6 +14,8 @@ from networks import UNIT, sample
 from torch import nn
 
 import hyperstrip as hs
+from hyperstrip.experiments.models import Classifier
+from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.files import CHECKOUT
 
 
@@ -100,3 +102,19 @@ def public_network(name):
     if not (folder / name).exists():
         pytest.skip(f"put {name} in data/raw, or set HYPERSTRIP_NETWORKS_DIR")
     return folder / name
+
+
+def books_cnn():
+    return Classifier(RunSpec("cifar10", "cone", 10, 0), None, torch.Generator().manual_seed(0))
+
+
+def pixels(size):
+    plane = random_plane(32, 32, 3, size=size)
+    return hs.Plane(128 + 40 * plane.origin, plane.u, plane.v)
+
+
+def plain_cnn():
+    """The same in float64, with the logits as its only output."""
+    model = books_cnn().double()
+    trunk = Lambda(lambda x: model.trunk(x, None))
+    return nn.Sequential(trunk, model.dense, model.activation, model.output)

@@ -1,7 +1,9 @@
 """Networks for the geometry tests, and the invariants that every extraction must keep."""
 
 import itertools
+import json
 import os
+from pathlib import Path
 
 import numpy as np
 import shapely
@@ -20,6 +22,13 @@ ACTIVATIONS = {
     "abs": lambda: hs.activation("abs"),
     "hardtanh": nn.Hardtanh,
 }
+
+
+CASES = json.loads(Path(__file__).with_name("awkward-networks.json").read_text())
+
+
+def family(seed):
+    return np.random.default_rng(seed), list(ACTIVATIONS)[seed % len(ACTIVATIONS)]
 
 
 def build(layers, activation="relu"):

@@ -1,18 +1,16 @@
 """Seeded families of degenerate networks."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 import rational
 import shapely
 from networks import (
-    ACTIVATIONS,
+    CASES,
     SEEDS,
     UNIT,
     build,
     check_invariants,
+    family,
     gaussian_layers,
     integer_layers,
 )
@@ -20,12 +18,6 @@ from networks import (
 import hyperstrip as hs
 from hyperstrip.geometry.algebra import membership_polygons, neuron_skeletons
 from hyperstrip.geometry.random_networks import random_network
-
-CASES = json.loads(Path(__file__).with_name("awkward-networks.json").read_text())
-
-
-def family(seed):
-    return np.random.default_rng(seed), list(ACTIVATIONS)[seed % len(ACTIVATIONS)]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])

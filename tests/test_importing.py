@@ -1,8 +1,12 @@
 """Torch modules: what is mapped, what is refused, and that the model stays as it was."""
 
 import copy
+import functools
 import threading
 from collections import namedtuple
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -112,6 +116,13 @@ def test_files_from_both_of_torchs_exporters(name, dynamo, tmp_path):
         lambda z: z.max(1, keepdim=True).values - z,
         lambda z: z.clamp(z.flip(1), z.roll(1, 1)),
         lambda z: z.cumsum(1).relu(),
+        lambda z: z.view(-1, 2, 3).sort(descending=True).values.flatten(1),
+        lambda z: z - z.norm(p=1, dim=1, keepdim=True),
+        lambda z: torch.lerp(z, z.relu(), 0.25).addcmul(z, BOUNDS.to(z)),
+        lambda z: (z - 1e30 * (BOUNDS > 0.4)).amax(1, keepdim=True) + z,
+        lambda z: (z + (BOUNDS < 0.4).log()).amax(1, keepdim=True) + z,
+        lambda z: z.relu() if z.isfinite().all() else z,
+        torch.inference_mode()(lambda z: functional.relu6(z.flatten(1))),
         lambda z: functional.hardsigmoid(4 * z) + functional.softshrink(z),
         lambda z: functional.threshold(z, 0.5, 0.5) + functional.rrelu(z),
         lambda z: torch.where(BOUNDS > 0.4, z.relu(), z),
@@ -184,6 +195,55 @@ def test_hooks_that_change_the_result_count():
     model[1].register_forward_hook(lambda module, inputs, output: output / output.max().item())
     with pytest.raises(hs.HyperstripError, match=r"a hook of layer '1' \(ReLU\) looks at values"):
         hs.skelex(model, UNIT)
+
+
+@dataclass(slots=True)
+class Log:
+    shared: ClassVar = []
+    last: object = None
+
+
+def test_whatever_a_hook_reaches_is_put_back():
+    model, log, deep = between(nn.ReLU()), Log(), {"a": {"b": {"c": {"d": [[]]}}}}
+    table, mean = np.zeros((2000, 100)), torch.zeros(6)
+
+    def logging(module, inputs, output):
+        log.last, table[0, 0], mean.data = output, output[0, 0] + 1, output.mean(0)
+        Log.shared.append(torch.randperm(5))
+        deep["a"]["b"]["c"]["d"][0].append(output.to_sparse())
+
+    model[1].register_forward_hook(logging)
+    state = torch.get_rng_state()
+    hs.skelex(model, UNIT)
+    assert (log.last, Log.shared, deep["a"]["b"]["c"]["d"]) == (None, [], [[]])
+    assert not table.any() and not mean.any() and torch.equal(state, torch.get_rng_state())
+
+
+def test_a_hook_that_branches_on_values_is_refused():
+    model = between(nn.ReLU())
+    model[0].register_forward_hook(lambda _, x, z: z.clamp(max=9) if z.max() > 9 else None)
+    with pytest.raises(hs.HyperstripError, match="looks at values"):
+        hs.skelex(model, UNIT)
+
+
+def test_views_of_a_tensor_outside_the_model_stay_views():
+    mask = torch.ones(6)
+    part = mask[:4]
+    model = Custom(lambda z: (part.zero_(), z.relu() * mask)[1])
+    skeleton = hs.skelex(model, UNIT)
+    assert mask.all()
+    check(skeleton, model)
+
+
+def test_a_cache_that_the_first_call_fills():
+    gate = functools.cache(lambda: BOUNDS.double().sigmoid())
+    model = Custom(lambda z: z.relu() * gate())
+    check(hs.skelex(nn.Sequential(model, nn.Softmax(1)), UNIT), model)
+
+
+def test_a_column_for_each_input():
+    model = between(nn.ReLU())
+    check(hs.skelex(nn.Sequential(model, Lambda(torch.t)), UNIT), model)
 
 
 def compiled_inside(model):
@@ -301,6 +361,12 @@ class Counting(nn.Module):
         return x + self.calls
 
 
+def swallowing(z):
+    with suppress(Exception):
+        return 0 * z if z.max() > 100 else z
+    return z
+
+
 def through_numpy(z):
     return z + torch.from_numpy(np.trunc(z.detach().numpy() / 100))
 
@@ -333,6 +399,8 @@ def through_numpy(z):
         (Custom(lambda z: z + int(z.max() / 100)), "looks at values"),
         (Custom(lambda z: z + torch.tensor([z[0, 0] // 100])), "looks at values"),
         (Custom(through_numpy), "looks at values"),
+        (Custom(swallowing), "looks at values"),
+        (Custom(lambda z: torch.fft.fft(z).real), "applies fft"),
         (Custom(lambda z: z + torch.randn_like(z)), "Custom.forward applies randn_like"),
         (Custom(lambda z: z + torch.randn(6)), "applies randn, which is random"),
         (Counting(), "do not reproduce"),

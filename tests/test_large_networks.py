@@ -3,33 +3,19 @@
 import pytest
 import torch
 import torchvision
-from models import Lambda, check, check_file, public_network, random_plane
+from models import books_cnn, check, check_file, pixels, plain_cnn, public_network, random_plane
 from networks import UNIT
-from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.experiments.models import Classifier
-from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.geometry import skeleton as skeletons
-
-
-def books_cnn():
-    return Classifier(RunSpec("cifar10", "cone", 10, 0), None, torch.Generator().manual_seed(0))
-
-
-def pixels(size):
-    plane = random_plane(32, 32, 3, size=size)
-    return hs.Plane(128 + 40 * plane.origin, plane.u, plane.v)
 
 
 def test_the_books_cnn():
     model, plane = books_cnn(), pixels(0.03)
     with pytest.raises(hs.HyperstripError, match="several outputs, '0', '1'"):
         hs.skelex(model, UNIT, plane=plane)
-    plain = nn.Sequential(model.trunk, model.dense, model.activation, model.output)
-    plain.forward = lambda x: plain[1:](plain[0](x, None))
     skeleton = hs.skelex(model, UNIT, plane=plane, select=0)
-    check(skeleton, Lambda(plain.double()), plane, count=20)
+    check(skeleton, plain_cnn(), plane, count=20)
 
 
 def test_restricting_a_network_to_its_window_changes_no_cell(monkeypatch):

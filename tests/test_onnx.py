@@ -30,6 +30,7 @@ CONSTANTS = {
     "scales": np.float32([1, 1, 1.5, 0.7]),
     "pads": np.int64([1, 0, 2, 1]),
     "axes": np.int64([-1, 2]),
+    "last": np.int64(-1),
     "sizes": np.int64([2, 3]),
 }
 
@@ -87,6 +88,7 @@ GRAPHS = [
     (19, one("MaxPool", **POOL, ceil_mode=1, auto_pad="SAME_LOWER")),
     (19, one("MaxPool", **POOL, ceil_mode=1, pads=[2, 0, 0, 1], dilations=[1, 2])),
     (19, one("GlobalMaxPool")),
+    (19, one("CumSum", "last", reverse=1, exclusive=1)),
     (13, one("ReduceMin", axes=[1], keepdims=0)),
     (19, one("HardSigmoid", alpha=0.7)),
 ]

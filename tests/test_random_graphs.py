@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import rational
-from graphs import DenseGraph, ImageGraph, draw
+from graphs import DenseGraph, image_graph
 from models import check, check_file, export
 from networks import SEEDS, UNIT, check_invariants
 from torch import nn
@@ -11,13 +11,6 @@ from torch import nn
 import hyperstrip as hs
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-
-
-def image_graph(seed):
-    """Odd seeds have integer weights and inputs, with many ties."""
-    rng, integer = np.random.default_rng(seed), seed % 2
-    origin, u, v = draw(rng, integer, 3, 2, 5, 4)
-    return ImageGraph(rng, integer), hs.Plane(origin, u / 4, v / 4)
 
 
 @pytest.mark.parametrize("seed", range(2 * len(SEEDS)))

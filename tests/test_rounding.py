@@ -22,6 +22,7 @@ from torch import nn
 
 import hyperstrip as hs
 from hyperstrip.geometry import skeleton as skeletons
+from hyperstrip.network.graph import Network
 
 WIDE = ((-3, 3), (-3, 3))
 
@@ -119,6 +120,24 @@ def test_logits_that_rounding_swamps_are_refused():
     skeleton = hs.skelex(build([(np.eye(2), [1e14, 1e14])]), UNIT)
     with pytest.raises(hs.HyperstripError, match="beyond float64.*logits differ by"):
         hs.boundex(skeleton)
+
+
+def test_a_map_that_rounding_would_spoil_is_refused():
+    model = Lambda(lambda x: torch.maximum(x[:, :1], -1e20 * (x[:, 1:] + 2).abs()))
+    with pytest.raises(hs.HyperstripError, match="misses its forward pass"):
+        hs.skelex(model, UNIT)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_restriction_keeps_degenerate_networks_exact(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    layers = [(0.7 * np.sign(w), 0 * b) for w, b in gaussian_layers(rng, [2, *[4] * 5, 3])]
+    layers[-1][1][:] = 0.1, 0.2, 0.3
+    whole = hs.skelex(build(layers), WIDE)
+    monkeypatch.setattr(skeletons, "_LARGE", 0)
+    monkeypatch.setattr(Network, "cost", 10**6)
+    restricted = check_invariants(build(layers), WIDE)
+    assert len(restricted.linear_regions()) == len(whole.linear_regions())
 
 
 def test_two_classes_that_barely_differ_are_told_apart():

@@ -57,6 +57,12 @@ def test_planes(plane, capsys):
     assert "class 1: 37.50%" in capsys.readouterr().out
 
 
+def test_the_boundary_alone(capsys):
+    assert skeleton(f"2.onnx {BOX} --boundary-only --probes 8 --select 0 -o map.svg") == 0
+    caveat, *classes = capsys.readouterr().out.splitlines()
+    assert "island" in caveat and classes[1] == "class 1: 37.50% of the box, 1 piece(s)"
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -68,6 +74,9 @@ def test_planes(plane, capsys):
         (f"3.onnx {BOX} --u 1,0,0", "origin and v missing"),
         ("2.onnx --box 1 -1 -1 1", "box is empty or reversed"),
         (f"2.onnx {BOX} --names a,b,c", "the model has 2 classes"),
+        (f"2.onnx {BOX} --select logits", "select is 'logits'"),
+        (f"2.onnx {BOX} --probes 8", "--probes needs --boundary-only"),
+        (f"image.onnx {BOX} --through a.npy b.npy c.npy", "shape (3, 2), not (2, 3)"),
         (f"2.onnx {BOX} --max-cells 3", "max_cells"),
         (f"2.onnx {BOX} -o map.pdf", "choose from svg, png, geojson"),
     ],
@@ -75,6 +84,9 @@ def test_planes(plane, capsys):
 def test_a_refusal_is_one_line_and_keeps_the_old_output(line, message, capsys):
     Path("cut.onnx").write_bytes(Path("2.onnx").read_bytes()[:99])
     Path("empty.onnx").touch()
+    torch.onnx.export(torch.nn.ReLU(), (torch.zeros(1, 3, 2),), "image.onnx", dynamo=False)
+    for name, image in zip("abc", np.eye(3, 6), strict=True):
+        np.save(name, image.reshape(2, 3))
     torch.save(torch.nn.Linear(2, 2), "model.pt")
     Path("map.svg").write_text("old")
     assert skeleton(f"-o map.svg {line}") == 1

@@ -13,8 +13,10 @@ from hyperstrip.activations import (
 from hyperstrip.errors import HyperstripError
 
 if TYPE_CHECKING:
-    from hyperstrip.geometry.decision import Decision, boundex
+    from hyperstrip.geometry.decision import Decision
     from hyperstrip.geometry.domain import Plane
+    from hyperstrip.geometry.extraction import boundex
+    from hyperstrip.geometry.line import LineSkeleton, skelex_line
     from hyperstrip.geometry.skeleton import Skeleton, skelex
     from hyperstrip.geometry.tessellation import Tessellation
 
@@ -23,6 +25,7 @@ __all__ = [
     "Decision",
     "GeneralizedCone",
     "HyperstripError",
+    "LineSkeleton",
     "ParabolicCone",
     "ParameterizedCone",
     "Plane",
@@ -31,13 +34,16 @@ __all__ = [
     "activation",
     "boundex",
     "skelex",
+    "skelex_line",
 ]
 
 # Imported on first use, so that training needs none of the geometry's packages.
 _GEOMETRY = {
     "Decision": "decision",
-    "boundex": "decision",
+    "boundex": "extraction",
     "Plane": "domain",
+    "LineSkeleton": "line",
+    "skelex_line": "line",
     "Skeleton": "skeleton",
     "skelex": "skeleton",
     "Tessellation": "tessellation",

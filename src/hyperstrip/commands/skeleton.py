@@ -7,6 +7,7 @@ examples:
   hyperstrip skeleton model.onnx --box -1 1 -1 1 -o map.svg
   hyperstrip skeleton model.onnx --box -1 1 -1 1 --origin 0,0,1 --u 1,0,0 --v 0,1,0 -o map.png
   hyperstrip skeleton model.onnx --box -2 9 -2 9 --through a.npy b.npy c.npy -o map.geojson
+  hyperstrip skeleton cnn.onnx --box -5 25 -5 25 --through a.npy b.npy c.npy --boundary-only
 """
 
 import argparse
@@ -27,6 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--select", metavar="OUTPUT", help="its name or position, if several could hold the scores"
     )
     parser.add_argument("--max-cells", metavar="N", help="stop beyond this; default 5000000")
+    parser.add_argument(
+        "--boundary-only",
+        action="store_true",
+        help="follow the boundary and make no cells, as a whole CNN needs; an island between the "
+        "probes can be missed",
+    )
+    parser.add_argument("--probes", metavar="N", help="for that, along each side; default 64")
+    parser.add_argument("--max-pieces", metavar="N", help="of that boundary; default 2000000")
     parser.add_argument("--threads", metavar="N", help="default one for each core")
     plane = parser.add_argument_group(
         "plane", "(s, t) stands for origin + s u + t v. A VECTOR is numbers, or a .npy file."
@@ -56,23 +65,13 @@ def run(arguments: argparse.Namespace) -> None:
     if samples and any(given):
         raise hs.HyperstripError("give either --through or --origin, --u and --v, not both")
     plane = hs.Plane.through(*samples) if samples else plane_from(*given)
-    skeleton = hs.skelex(
-        arguments.model,
-        parsing.box(arguments.box, "--box"),
-        plane=plane,
-        select=arguments.select,
-        max_cells=arguments.max_cells,
-        threads=arguments.threads,
-    )
-    decision, regions = hs.boundex(skeleton), skeleton.linear_regions()
+    decision, regions, notes = _extract(arguments, plane)
     names = None if arguments.names is None else parsing.names(arguments.names, "--names")
     labels = class_names(names, decision.classes)
     if output:
         save_map(output, decision, regions, names, ("s", "t") if plane else ("x", "y"))
 
-    print(f"{len(skeleton.cells):,} cells, {len(regions):,} linear regions")
-    if skeleton.logits_of:
-        print(f"these are the regions of the logits, before the final {skeleton.logits_of}")
+    print(*notes, sep="\n")
     whole = sum(polygon.area for polygon in decision.polygons.values())
     for label, polygon in decision.polygons.items():
         print(
@@ -80,3 +79,27 @@ def run(arguments: argparse.Namespace) -> None:
         )
     for sample, (s, t) in enumerate(plane.project(samples) if plane and samples else (), 1):
         print(f"sample {sample} lies at s = {round(s, 9) + 0:g}, t = {round(t, 9) + 0:g}")
+
+
+def _extract(
+    arguments: argparse.Namespace, plane: "hs.Plane | None"
+) -> "tuple[hs.Decision, hs.Tessellation | None, list[str]]":
+    """The decision, the linear regions if they were made, and what to say of them."""
+    own = ("probes", "max_pieces") if arguments.boundary_only else ("max_cells",)
+    options = {"plane": plane, "select": arguments.select, "threads": arguments.threads}
+    for name in ("probes", "max_pieces", "max_cells"):
+        if (value := getattr(arguments, name)) is not None:
+            if name not in own:
+                needs = "does not go with" if arguments.boundary_only else "needs"
+                raise hs.HyperstripError(f"--{name.replace('_', '-')} {needs} --boundary-only")
+            options[name] = value
+    box = parsing.box(arguments.box, "--box")
+    if arguments.boundary_only:
+        decision = hs.boundex(arguments.model, box, **options)
+        return decision, None, ["the boundary alone: an island between the probes can be missed"]
+    skeleton = hs.skelex(arguments.model, box, **options)
+    regions = skeleton.linear_regions()
+    notes = [f"{len(skeleton.cells):,} cells, {len(regions):,} linear regions"]
+    if skeleton.logits_of:
+        notes.append(f"these are the regions of the logits, before the final {skeleton.logits_of}")
+    return hs.boundex(skeleton), regions, notes

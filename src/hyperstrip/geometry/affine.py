@@ -4,6 +4,7 @@ Fitting a map to a cell's vertex values would be quicker, but ill-conditioned on
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from tqdm import tqdm
@@ -41,7 +42,7 @@ class CellMaps:
         Cells share their maps up to the stage in which they part, so those are computed once.
         """
         route, channels = stages(self.network), 5 if errors else 3
-        visit = rounding.add_gradient_errors if errors else None
+        visit = partial(rounding.add_gradient_errors, self.network) if errors else None
         size = max(8, _BATCH_BYTES // (8 * channels * max(stage.width for stage in route)))
         result = np.empty((len(cells), channels, self.network.sizes[-1]))
         forks = np.minimum.reduceat(

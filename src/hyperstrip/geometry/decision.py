@@ -1,8 +1,8 @@
-"""BoundEx: the polygons on which each class wins."""
+"""The polygons on which each class wins."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,54 +12,7 @@ from numpy.typing import ArrayLike
 
 from hyperstrip.arrays import Floats, Ints
 from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry import guard
 from hyperstrip.geometry.domain import Box, as_points
-from hyperstrip.geometry.mesh import Mesh
-from hyperstrip.geometry.repair import repair
-from hyperstrip.geometry.skeleton import Skeleton
-from hyperstrip.geometry.tournament import split_by_winner
-
-
-def boundex(skeleton: Skeleton) -> "Decision":
-    """Find where each output is the largest. Ties go to the lowest class.
-
-    A single output means class 1 where it is positive, and class 0 elsewhere.
-
-    >>> from torch import nn
-    >>> from hyperstrip import skelex
-    >>> decision = boundex(skelex(nn.Identity(), box=((0, 2), (0, 2))))  # is x or y larger?
-    >>> decision.polygons[1].area
-    2.0
-    >>> decision.classify([[1.5, 0.5], [0.5, 1.5], [3, 3]]).tolist()
-    [0, 1, -1]
-    """
-    if not isinstance(skeleton, Skeleton):
-        raise HyperstripError(f"boundex takes what skelex returns, not a {type(skeleton).__name__}")
-    mesh, box, classes = skeleton.mesh, skeleton.domain, max(2, skeleton.outputs)
-    if skeleton.outputs == 1:
-        mesh = replace(mesh, values=np.insert(mesh.values, [0, 1], 0, axis=1))
-    guard.check_gaps(skeleton.samples)
-    # Errors are allowed for generously, which can take two close classes for tied ones.
-    for share in (1, 2**-6, 2**-12):
-        values = mesh.values * np.repeat([1, share], classes) if share < 1 else mesh.values
-        decision = _merge(split_by_winner(replace(mesh, values=values), box), box, classes)
-        labels = decision.classify(box.from_unit(skeleton.samples.points))
-        if not (wrong := guard.wrong_classes(labels, skeleton.samples)):
-            return decision
-    raise guard.disagreement(wrong, skeleton.samples)
-
-
-def _merge(pieces: Mesh, box: Box, classes: int) -> "Decision":
-    """Join the pieces, which are tagged with their winners."""
-    mesh, _ = repair(pieces, box)
-    own, other = mesh.tags[mesh.cell_of_corner], mesh.across(mesh.tags)
-    ends = mesh.segments(slice(None))
-    on_box = ((ends == box.low).all(1) | (ends == box.high).all(1)).any(1)
-    faces, winners = mesh.outline(np.flatnonzero(on_box | (other >= 0) & (other != own)), mesh.tags)
-    polygons = {int(c): shapely.MultiPolygon(list(faces[winners == c])) for c in np.unique(winners)}
-    lines = shapely.line_merge(shapely.multilinestrings(shapely.linestrings(ends[other > own])))
-    boundary = shapely.MultiLineString(list(shapely.get_parts(lines)))
-    return Decision(polygons, boundary, box.bounds, classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +27,12 @@ class Decision:
     box: tuple[tuple[float, float], tuple[float, float]]
     #: The number of classes, with those that never win.
     classes: int
+    #: True if it came from a skeleton. If not, an island between the probes can be missing.
+    complete: bool = True
 
     def __repr__(self) -> str:
-        return f"<Decision between classes {list(self.polygons)} on {self.box}>"
+        caveat = "" if self.complete else "; an island between the probes can be missed"
+        return f"<Decision between classes {list(self.polygons)} on {self.box}{caveat}>"
 
     def classify(self, points: ArrayLike) -> Ints:
         """The class of each point by point in polygon; -1 outside the box.

@@ -148,6 +148,15 @@ def frame_of(box: Box, plane: Plane | None) -> Frame:
     return Frame(plane.origin, np.stack([plane.u, plane.v]), box.centre, box.half, cure)
 
 
+def frame_between(a: ArrayLike, b: ArrayLike) -> Frame:
+    """The inputs that [-1, 1] stands for. A number is an input of one feature."""
+    start, end = map(np.atleast_1d, _same_shape(a=a, b=b))
+    if (start == end).all():
+        raise HyperstripError("a and b are the same input, so no line runs between them")
+    cure = "a and b need the shape of one input, without the batch dimension."
+    return Frame(start, (end - start)[None], np.array([0.5]), np.array([0.5]), cure)
+
+
 def plane_from(origin: Any, u: Any, v: Any) -> Plane | None:
     """The plane of three optional settings, which come all together or not at all."""
     missing = [name for name, x in {"origin": origin, "u": u, "v": v}.items() if x is None]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hyperstrip.arrays import Floats, Ints
+from hyperstrip.arrays import Floats, Ints, Mask
 from hyperstrip.errors import HyperstripError
 from hyperstrip.network.importing import Samples
 
@@ -20,15 +20,19 @@ def check_values(values: Floats, errors: Floats, samples: Samples) -> None:
     # Rounding can explain any miss in a steep enough network, but that makes no map of it.
     typical = np.sort(samples.errors, 0)[len(values) // 2]
     small = 1e-6 * np.ptp(samples.outputs, axis=0) + 4 * typical
+    if whole := np.ptp(samples.outputs):
+        small = np.minimum(small, 1e-4 * whole + 1e-12 * abs(samples.outputs).max(initial=1))
     if not (misses <= np.minimum(explained, small)).all():
         raise beyond_float64(f"its map misses its forward pass by up to {misses.max():.2g}")
 
 
+def as_scores(outputs: Floats) -> Floats:
+    """A column for each class. A single output is class 1's, against zero."""
+    return outputs if outputs.shape[1] > 1 else np.insert(outputs, 0, 0, axis=1)
+
+
 def _scores(samples: Samples) -> tuple[Floats, Floats]:
-    """Each class's score and its error. A single output is class 1's, against zero."""
-    if samples.outputs.shape[1] > 1:
-        return samples.outputs, samples.errors
-    return np.insert(samples.outputs, 0, 0, axis=1), np.insert(samples.errors, 0, 0, axis=1)
+    return as_scores(samples.outputs), as_scores(samples.errors)
 
 
 def check_gaps(samples: Samples) -> None:
@@ -40,15 +44,19 @@ def check_gaps(samples: Samples) -> None:
         )
 
 
-def wrong_classes(labels: Ints, samples: Samples) -> int:
-    """How many of these labels, one for each of the samples' points, are not the model's."""
+def wrong_classes(labels: Ints, samples: Samples) -> Mask:
+    """Which of these labels, one for each of the samples' points, are not the model's."""
     scores, errors = _scores(samples)
     rows, winners = np.arange(len(scores)), scores.argmax(1)
     tolerance = errors[rows, winners] + errors[rows, labels]
     excuse = np.maximum(tolerance, np.sort(tolerance)[len(rows) // 2]) / 8
-    return int(((scores[rows, winners] - scores[rows, labels] > excuse) | (labels < 0)).sum())
+    return (scores[rows, winners] - scores[rows, labels] > excuse) | (labels < 0)
 
 
-def disagreement(wrong: int, samples: Samples) -> HyperstripError:
-    share = f"{wrong} of {len(samples.points)}"
+def disagreement(wrong: Mask) -> HyperstripError:
+    share = f"{wrong.sum()} of {len(wrong)}"
     return beyond_float64(f"its polygons disagree with its forward pass at {share} points")
+
+
+def lost_boundary() -> HyperstripError:
+    return beyond_float64("rounding hides where its boundary runs")

@@ -86,7 +86,8 @@ def skelex(
     if unit_mesh is None:
         raise HyperstripError(
             f"the network has more than max_cells = {limit:,} cells in this box. Choose a smaller "
-            "box (sides a tenth as long hold about a hundredth of the cells), or raise max_cells."
+            "box (sides a tenth as long hold about a hundredth of the cells), raise max_cells, or "
+            "find the boundary alone, with boundex(model, box) or --boundary-only."
         )
 
     areas, centres = kernels.moments(unit_mesh.points, unit_mesh.corners, unit_mesh.offsets)

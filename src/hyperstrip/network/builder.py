@@ -5,15 +5,14 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from hyperstrip.arrays import Floats, Ints
 from hyperstrip.network import terms
-from hyperstrip.network.graph import Bend, Linear, Network, Step
+from hyperstrip.network.graph import Bend, Linear, Network, Step, aligned
 from hyperstrip.network.rounding import FOLDED
 from hyperstrip.network.terms import Terms, Unsupported
 
-_NOT_FINITE = "gives NaN or infinity; check its weights"
+_NOT_FINITE = "gives NaN or infinity; check its weights and masks"
 
 
 class Builder:
@@ -58,12 +57,15 @@ class Builder:
         result = terms.make(slot, *(parts[field].sum(-1) for field in ("scale", "shift", "bulk")))
         several = ((slots != slot[..., None]) & (slots != 0)).any(-1)
         if several.any():
-            rows = parts[several]
+            # In the order of the slots that they read, which keeps a convolution's layout.
+            order = np.argsort(highest[several], kind="stable")
+            rows = parts[several][order]
             require_finite(rows["scale"])
             inputs, reads = self._locate(rows["slot"])
             weight, zeros = rows["scale"].reshape(-1, count, 1).copy(), np.zeros(len(rows))
             node = self._add(Linear(inputs, reads, weight, zeros, zeros))
-            result["slot"][several], result["scale"][several] = self._slots_of(node), 1
+            result["slot"][several] = self.starts[node] + np.argsort(order, kind="stable")
+            result["scale"][several] = 1
         return terms.scaled(result, 1)  # x - x is a constant
 
     def add(self, a: Terms, b: Terms) -> Terms:
@@ -111,6 +113,8 @@ class Builder:
             )
         if not related.all():
             a, b = a[~related], b[~related]
+            # b + relu(a - b) would round a away if b were far below it, as a mask makes it.
+            a, b = (np.where(b["bulk"] > a["bulk"], *pair) for pair in ((b, a), (a, b)))
             lead = self.bend(self.add(a, terms.scaled(b, -1)), [0], [0, 1], [0, 0])
             result[~related] = self.add(b, lead)
         return result
@@ -207,8 +211,7 @@ def _merged(first: Step, second: Step) -> Linear | None:
 
 
 def _aligned(array: Floats) -> Floats:
-    """A copy that starts on a cache line, as torch's do and numpy's need not."""
-    copy = torch.empty(array.shape, dtype=torch.float64).numpy()
+    copy = aligned(array.shape)
     copy[...] = array
     return copy
 

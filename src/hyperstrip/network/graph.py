@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from hyperstrip.arrays import Floats
@@ -26,6 +27,7 @@ class Linear:
     weight: Floats  # (groups, terms, width)
     bias: Floats  # (rows * width,)
     blur: Floats  # the same shape: how far rounding may have moved the bias
+    gradient_blur: Floats | float = 0.0  # and the gradient, where the weights were computed
 
     @property
     def size(self) -> int:
@@ -69,3 +71,8 @@ class Network:
     def cost(self) -> int:
         """The multiplications in one forward pass."""
         return sum(s.size * s.reads.shape[1] for s in self.steps if isinstance(s, Linear))
+
+
+def aligned(shape: tuple[int, ...]) -> Floats:
+    """An empty array for weights. It starts on a cache line, as torch's do and numpy's need not."""
+    return torch.empty(shape, dtype=torch.float64).numpy()

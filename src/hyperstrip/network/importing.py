@@ -48,6 +48,10 @@ class _Fails(HyperstripError):
     """The model does not run on such a batch."""
 
 
+class _Differs(HyperstripError):
+    """Two runs of the model differ."""
+
+
 def import_network(model: Model, frame: Frame, select: str | int | None = None) -> Imported:
     with torch.inference_mode(False), torch.no_grad():
         if isinstance(model, nn.Module):
@@ -72,6 +76,8 @@ def _read(source: Source, frame: Frame, select: str | int | None) -> Imported:
     except HyperstripError as error:
         if source.batch not in (None, 1):
             return _Reader(source, frame, source.batch or 1).read(select)
+        if isinstance(error, _Differs):  # perhaps the first run only filled a cache
+            return _Reader(source, frame, 1).read(select)
         if isinstance(error, _Fails) and source.batch is None:
             with suppress(_Fails):
                 return _Reader(source, frame, 2).read(select)
@@ -92,6 +98,8 @@ class _Reader:
         x = torch.tensor(self._alone(self.frame.embed(np.zeros((1, graph.dimensions)))))
         tracer.assign(x[0], self.frame.terms(graph))
         outputs = dict(named_outputs(self._run(tracer, x)))
+        if tracer.refusal:
+            raise tracer.refusal
         name, scores = self._choose(tracer, outputs, select)
         try:
             network = graph.finish(scores.logits, scores.logits_of)
@@ -168,12 +176,14 @@ class _Reader:
             expected = in_batches(self.source.batch or self.batch)
         if agrees(expected):
             return expected
+        if self.batch == 1 and agrees(columns := expected.reshape(-1, len(inputs)).T):
+            return columns  # the model gives each input a column
         if agrees(np.stack([forward(self._alone(x[None]))[0] for x in inputs])):
             raise HyperstripError(
                 "the model mixes the rows of a batch: its outputs for one input depend on the "
                 "others, so it has no single map"
             )
-        raise HyperstripError(
+        raise _Differs(
             "the layers that were traced do not reproduce the model's own forward pass. It may be "
             "random, keep state between calls, or compute outside torch."
         )

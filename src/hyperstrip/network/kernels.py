@@ -10,67 +10,14 @@ neighbouring cells agree bit for bit. BLAS promises no such thing.
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
 from hyperstrip.compiling import compiled, inner
+from hyperstrip.network.vectors import multiplier
 
 _u = np.uint64  # unsigned indices need no wrap-around check, so their loops vectorise
-
-
-def accumulator(rows: int, lanes: int) -> Any:
-    """sums[r, at:][:lanes] += gains[r, k] * matrix[k, at:][:lanes], for k in live[:count].
-
-    The matrix starts at weight.flat[block]. It returns `lanes`.
-    Written as a loop, numba would store the sums to memory after every term.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums, gains, weight, live = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args[:4], values, strict=False)
-        )
-        count, block, at = values[4:]
-        width = builder.extract_value(sums.shape, 1)
-        vector = ir.VectorType(ir.DoubleType(), lanes)
-        fused = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{lanes}f64"
-        )
-
-        def entry(array: Any, row: int, column: Any) -> Any:
-            first = builder.mul(builder.extract_value(array.shape, 1), column.type(row))
-            return builder.gep(array.data, [builder.add(first, column)])
-
-        places = [builder.bitcast(entry(sums, r, at), vector.as_pointer()) for r in range(rows)]
-        held = [cgutils.alloca_once_value(builder, builder.load(p, align=8)) for p in places]
-        everywhere = ir.Constant(ir.VectorType(ir.IntType(32), lanes), None)
-        with cgutils.for_range(builder, count) as loop:
-            k = builder.load(builder.gep(live.data, [loop.index]))
-            start = builder.add(builder.mul(k, width), builder.add(block, at))
-            source = builder.bitcast(builder.gep(weight.data, [start]), vector.as_pointer())
-            weights = builder.load(source, align=8)
-            for row, total in enumerate(held):
-                gain = builder.load(entry(gains, row, k))
-                gain = builder.insert_element(vector(ir.Undefined), gain, ir.IntType(32)(0))
-                gain = builder.shuffle_vector(gain, gain, everywhere)
-                builder.store(builder.call(fused, [gain, weights, builder.load(total)]), total)
-        for place, total in zip(places, held, strict=True):
-            builder.store(builder.load(total), place, align=8)
-        return at.type(lanes)
-
-    @intrinsic
-    def accumulate(
-        _: Any, sums: Any, gains: Any, weight: Any, live: Any, count: Any, block: Any, at: Any
-    ) -> Any:
-        return types.int64(sums, gains, weight, live, count, block, types.int64), emit
-
-    return accumulate
-
-
 _ROWS = 4  # with more, the sums of 8 lanes would spill out of the vector registers of AVX2
-_add_8, _add_4, _add_3, _add_1 = (accumulator(_ROWS, lanes) for lanes in (8, 4, 3, 1))
+_multiply = multiplier(_ROWS)
 
 
 @compiled
@@ -115,16 +62,8 @@ def linear(x: Any, reads: Any, weight: Any, bias: Any, out: Any, bent: Any, func
                         gains[r, k] = source[row, _u(reads[p, k])] if reads[p, k] >= 0 else 0.0
                 for j in range(_u(width)):
                     sums[r, j] = on * bias[first + j]
-            found, block, at = _nonzero_columns(gains, live), group * terms * width, 0
-            while at < width:
-                if width - at >= 8:
-                    at += _add_8(sums, gains, weight, live, found, block, at)
-                elif width - at >= 4:
-                    at += _add_4(sums, gains, weight, live, found, block, at)
-                elif width - at == 3:
-                    at += _add_3(sums, gains, weight, live, found, block, at)
-                else:
-                    at += _add_1(sums, gains, weight, live, found, block, at)
+            where = _nonzero_columns(gains, live), group * terms * width, width
+            _multiply(sums, gains, live, weight, live, where)
             for r in range(rows):
                 for j in range(_u(width)):
                     target[_u(n + r), first + j] = sums[r, j]
@@ -163,7 +102,7 @@ def bend(z: Any, rows: Any, function: Any, places: Any, out: Any) -> None:
     """A Bend of the first columns of z[rows].
 
     If there are places, the channels are affine maps, (1, x, y), and each row's pieces are
-    those that hold at its place.
+    those that hold at its place. If not, three channels are a value and its errors.
     """
     (channels, size), (breakpoints, slopes, intercepts) = out.shape[1:], function
     slope, intercept, here = np.empty(size), np.empty(size), np.empty(size)
@@ -181,6 +120,13 @@ def bend(z: Any, rows: Any, function: Any, places: Any, out: Any) -> None:
                 slope[j], intercept[j] = s if beyond else old_s, c if beyond else old_c
         for j in range(size):
             out[n, 0, j] = slope[j] * z[row, 0, j] + intercept[j]
+        if channels == 3 and not places.shape[1]:
+            # Within its error of a breakpoint, a neuron may be on the steeper side.
+            for b in range(len(breakpoints)):
+                for j in range(size):
+                    near = abs(here[j] - breakpoints[b, j]) <= abs(z[row, 1, j]) + abs(z[row, 2, j])
+                    steeper = max(abs(slopes[b, j]), abs(slopes[b + 1, j]))
+                    slope[j] = steeper if near & (steeper > abs(slope[j])) else slope[j]
         for channel in range(1, channels):
             for j in range(size):
                 out[n, channel, j] = slope[j] * z[row, channel, j]

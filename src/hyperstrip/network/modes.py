@@ -82,7 +82,7 @@ class Float64(TorchDispatchMode):
     def __init__(self, own: Collection[int], left_off: Collection[int] = ()) -> None:
         super().__init__()
         self.own, self.left_off, self.squashes = set(own), left_off, 0
-        self.copies: dict[int, tuple[Tensor, Tensor]] = {}
+        self.copies: dict[tuple[int, int, torch.dtype], tuple[Tensor, Tensor]] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -92,6 +92,10 @@ class Float64(TorchDispatchMode):
         operator = _describe(function)
         if operator.name == "_assert_tensor_metadata":  # an exported program asks for float32
             return None
+        if torch.is_inference_mode_enabled():  # torch then leaves it to us to take operators apart
+            with self:
+                if (result := function.decompose(*args, **kwargs or {})) is not NotImplemented:
+                    return result
         args = [self._adopt(value) for value in args]
         kwargs = {key: self._adopt(value) for key, value in (kwargs or {}).items()}
         if (dtype := kwargs.get("dtype")) and dtype.is_floating_point:
@@ -117,8 +121,8 @@ class Float64(TorchDispatchMode):
     def notice(self, what: str) -> None:
         """Something that the model does is left out."""
 
-    def read(self, arguments: Any) -> None:
-        """The model is about to look at the values of these arguments."""
+    def read(self, arguments: Any, branching: bool = False) -> None:
+        """The model is about to look at the values of these arguments, perhaps in an `if`."""
 
     def call_hook(self, hook: Callable[..., Any], *args: Any) -> Any:
         return hook(*args)
@@ -131,10 +135,16 @@ class Float64(TorchDispatchMode):
         plain = value.is_cpu and value.layout == torch.strided and not _is_narrow(value)
         if plain and address(value) in self.own:
             return value
-        if id(value) not in self.copies:
-            self.copies[id(value)] = value, cpu_copy(value)
-            self.own.add(address(self.copies[id(value)][1]))
-        return self.copies[id(value)][1]
+        if value.layout != torch.strided or not value.numel():
+            return cpu_copy(value)
+        # The whole storage, so that views of one tensor stay views of one copy.
+        count = value.untyped_storage().nbytes() // value.element_size()
+        key = address(value), count, value.dtype
+        if key not in self.copies:
+            whole = value.detach().as_strided((count,), (1,), 0)
+            self.copies[key] = whole, cpu_copy(whole)
+            self.own.add(address(self.copies[key][1]))
+        return self.copies[key][1].as_strided(value.shape, value.stride(), value.storage_offset())
 
 
 def _is_narrow(tensor: Tensor) -> bool:
@@ -157,16 +167,17 @@ class Spellings(TorchFunctionMode):
                 self.below.notice("dropout that stays on in eval mode")
             return x
         if name in _READS:
-            self.below.read(args)
+            self.below.read(args, branching=name == "__bool__")
         elif name in _CONSTRUCTORS:
             self.below.read([a for a in (*args, *kwargs.values()) if isinstance(a, list | tuple)])
-        elif name in _WITHOUT_GRADIENTS:
-            return _WITHOUT_GRADIENTS[name](args[0])
+        elif name in _STAND_INS:
+            return _STAND_INS[name](args[0])
         return function(*args, **kwargs)
 
 
-_WITHOUT_GRADIENTS: dict[str, Callable[[Tensor], Any]] = {
+_STAND_INS: dict[str, Callable[[Tensor], Any]] = {
     "retain_grad": lambda x: None,
     "register_hook": lambda x: RemovableHandle(OrderedDict()),
     "__deepcopy__": torch.clone,
+    "isfinite": lambda x: ~(x.isnan() | x.isinf()),
 }

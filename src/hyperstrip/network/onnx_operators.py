@@ -164,6 +164,12 @@ def _reduce(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return run
 
 
+def _cumulative_sum(x: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    along = int(axis)
+    sums = x.flip(along).cumsum(along).flip(along) if reverse else x.cumsum(along)
+    return sums - x if exclusive else sums
+
+
 def _softmax(method: str) -> Callable[..., Tensor]:
     def run(x: Tensor, axis: int = -1, flatten_from: int | None = None) -> Tensor:
         rows = x if flatten_from is None else x.flatten(flatten_from)
@@ -255,7 +261,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Clip": lambda x, min=None, max=None: x if min is max is None else x.clamp(min, max),
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
-    "CumSum": lambda x, axis, **_: x.cumsum(int(axis)),
+    "CumSum": _cumulative_sum,
     "Div": torch.div,
     "Dropout": _dropout,
     "Einsum": lambda *parts, equation: torch.einsum(equation, *parts),

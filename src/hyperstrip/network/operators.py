@@ -28,6 +28,7 @@ class Call:
 
 Rule = Callable[..., Terms]
 _DIMENSIONS = ("1d", "2d", "3d")
+_LONGEST_SORT = 64
 
 #: They keep the order of the scores, so they can be left off at the end.
 SQUASHES = {
@@ -37,15 +38,16 @@ SQUASHES = {
     "log_sigmoid_forward": "log_sigmoid",
     "log": "log",  # only of a probability
 }
-#: They read no more of a tensor than its shape.
+#: Their result is the same for every finite input.
 SHAPED = {
+    *("isnan", "isinf"),
     *(f"{kind}_like" for kind in ("zeros", "ones", "full", "empty")),
     *(f"new_{kind}" for kind in ("zeros", "ones", "full", "empty", "empty_strided")),
 }
 _CURVED = {
     *("gelu", "silu", "mish", "tanh", "elu", "celu", "softplus", "hardswish", "glu", "erf"),
     *("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "reciprocal", "sin", "cos", "logsumexp"),
-    *("native_layer_norm", "native_group_norm", "linalg_vector_norm", "var", "std", "prod"),
+    *("native_layer_norm", "native_group_norm", "var", "std", "prod"),
 }
 _JUMPS = {
     *("gt", "ge", "lt", "le", "eq", "ne", "sign", "sgn", "heaviside", "hardshrink", "argmax"),
@@ -59,7 +61,7 @@ def why_not(name: str) -> str:
     if name in _CURVED:
         return f"applies {shown}, which is not piecewise linear"
     if name in _JUMPS:
-        return f"applies {shown}, which jumps; only continuous networks can be mapped"
+        return f"applies {shown}, which jumps. If the result does not, write it with relu or clamp"
     return f"applies {shown}, which is not a supported piecewise-linear step"
 
 
@@ -215,6 +217,37 @@ def _maximum(call: Call, x: Terms, other: Any = None, keepdim: bool = False) -> 
     return call.graph.largest(_to_last(x, other))
 
 
+def _sort(call: Call, x: Terms, dim: int = -1, descending: bool = False, **_: Any) -> Terms:
+    """By rounds of swaps between neighbours, which suits the small groups of GroupSort."""
+    parts = np.moveaxis(x, dim, -1).copy()
+    if (size := parts.shape[-1]) > _LONGEST_SORT:
+        raise Unsupported(
+            f"sorts {size} values at a time, and at most {_LONGEST_SORT} can be mapped"
+        )
+    for turn in range(size if size > 2 else size - 1):
+        low, high = parts[..., turn % 2 : size - 1 : 2], parts[..., turn % 2 + 1 :: 2]
+        low[...], high[...] = _extreme(-1, _maximum)(call, low, high), _maximum(call, low, high)
+    return np.moveaxis(parts[..., :: -1 if descending else 1], -1, dim)
+
+
+def _norm(call: Call, x: Terms, order: float = 2, dim: Any = None, keepdim: bool = False) -> Terms:
+    if order not in (1, math.inf):
+        raise Unsupported(f"takes a norm of order {order}, which is not piecewise linear")
+    parts = _to_last(_leaky(call, x, -1), dim)
+    return call.graph.total(parts) if order == 1 else call.graph.largest(parts)
+
+
+def _lerp(call: Call, start: Any, end: Any, weight: Any) -> Terms:
+    share = _constant(weight, "multiplies by a factor")
+    return _add(call, terms.scaled(terms.of(start), 1 - share), terms.scaled(terms.of(end), share))
+
+
+def _add_multiple(call: Call, x: Any, a: Any, b: Any, value: float = 1) -> Terms:
+    return _add(
+        call, terms.of(x), _multiply(call, a, b) if is_live(a) or is_live(b) else a * b, value
+    )
+
+
 def _clamp(call: Call, x: Any, low: Any = None, high: Any = None) -> Terms:
     low, high = -math.inf if low is None else low, math.inf if high is None else high
     if not is_live(low) and not is_live(high):
@@ -292,6 +325,10 @@ _FAMILIES: dict[tuple[str, ...], Rule] = {
     ("mul",): _multiply,
     ("div",): _divide,
     ("pow",): _power,
+    ("lerp",): _lerp,
+    ("addcmul",): _add_multiple,
+    ("sort",): _sort,
+    ("linalg_vector_norm",): _norm,
     ("native_batch_norm",): _batch_norm,
     ("_native_batch_norm_legit_no_training",): (
         lambda call, *args: _batch_norm(call, *args[:5], False, *args[5:])

@@ -7,17 +7,16 @@ each symbol finds the combinations, and the symbols' ranges bound which neurons 
 """
 
 import math
-from functools import partial
 
 import numpy as np
 
-from hyperstrip.arrays import Floats, Ints
+from hyperstrip.arrays import Floats
 from hyperstrip.network import rounding
-from hyperstrip.network.frame import spread
 from hyperstrip.network.graph import Bend, Linear, Network, Step
 from hyperstrip.network.stages import stages
 
 _MOST_VALUES = 2**25  # symbols times the width of a state
+_FIRST_SYMBOL = 5  # the channels before it: the constant, its two errors, and the gradient's two
 _ONLY_ROW = np.zeros(1, np.int64)
 
 
@@ -26,62 +25,61 @@ def restrict(network: Network) -> Network:
     most_symbols = math.isqrt(network.cost)
     neurons, passed = sum(s.size for s in network.steps if isinstance(s, Bend)), 0
     steps: list[Step] = []
-    symbols: tuple[int, ...] = (0,)  # the new network's nodes that hold them
-    low, high = -np.ones(network.dimensions), np.ones(network.dimensions)
-    state = np.eye(1 + network.dimensions, network.dimensions, -1)[None]  # channel 0: constants
-    probes = rounding.with_errors(spread(5, network.dimensions))
-    switching = np.empty(0, np.int64)
+    nodes: tuple[int, ...] = (0,)  # those of the new network that hold the symbols
+    # For each symbol: the middle and the radius of its range, and about its steepest slope.
+    symbols = np.tile([[0.0], [1], [1]], network.dimensions)
+    state = np.eye(_FIRST_SYMBOL + network.dimensions, network.dimensions, -_FIRST_SYMBOL)[None]
+    bent = np.empty(0)  # the channels of the next stage's bend
+
+    def visit(node: int, values: Floats) -> None:
+        step, channels = network.steps[node - 1], values[0]
+        if isinstance(step, Bend):
+            channels[:] = bent
+        variation = rounding.RELATIVE * symbols[2] @ abs(channels[_FIRST_SYMBOL:])
+        value = variation + rounding.RELATIVE * abs(channels[0]) + rounding.floor(step)
+        channels[1:3] += value * rounding.phases(node, step.size)
+        channels[3:5] += variation * rounding.phases(node, step.size)
 
     for stage in stages(network):
-        expected = len(low) * neurons / passed if passed else 0
-        if expected > 2 * most_symbols or len(low) * stage.width > _MOST_VALUES:
+        count = symbols.shape[1]
+        if count * neurons > 2 * most_symbols * passed > 0 or count * stage.width > _MOST_VALUES:
             return network
-        state = np.pad(state, ((0, 0), (0, len(switching)), (0, 0)))
-        middle = (low + high) / 2
-        add_symbols = partial(_add_symbols, stage.nodes.start, switching)
-        state = stage.advance(state, _ONLY_ROW, places=middle[None], visit=add_symbols)
-        add_errors = partial(rounding.add_value_errors, network)
-        probes = stage.advance(probes, np.arange(len(probes)), visit=add_errors)
-        errors, bend = rounding.error_of(probes).max(0), stage.next_bend
+        state, bend = stage.advance(state, _ONLY_ROW, visit=visit), stage.next_bend
         if bend is None:
-            steps.append(_combination(symbols, state[0], errors))
+            steps.append(_combination(nodes, state[0]))
             break
 
-        z, errors, passed = state[0, :, : bend.size], errors[: bend.size], passed + bend.size
-        centre, radius = z[0] + middle @ z[1:], (high - middle) @ abs(z[1:])
+        z, passed = state[0, :, : bend.size], passed + bend.size
+        centre = z[0] + symbols[0] @ z[_FIRST_SYMBOL:]
+        radius, errors = symbols[1] @ abs(z[_FIRST_SYMBOL:]), abs(z[1:3]).sum(0)
+        piece = (centre > bend.breakpoints).sum(0), np.arange(bend.size)
+        slope, intercept = bend.slopes[piece], bend.intercepts[piece]
         switching = np.flatnonzero((abs(bend.breakpoints - centre) < radius - errors).any(0))
+        if (count + len(switching)) * state.shape[2] > _MOST_VALUES:
+            return network
+        bent = np.vstack([slope * z, switching[:, None] == np.arange(bend.size)])
+        bent[0] += intercept
         if len(switching):
-            steps.append(_combination(symbols, z[:, switching], errors[switching]))
-            steps.append(departure := _departure(bend, switching, centre[switching], len(steps)))
-            least, most = _range(departure, centre[switching], radius[switching])
-            symbols, low, high = (
-                (*symbols, len(steps)),
-                np.append(low, least),
-                np.append(high, most),
-            )
+            steps.append(_combination(nodes, z[:, switching]))
+            parts = bend.breakpoints, bend.slopes - slope, bend.intercepts - intercept
+            departure = Bend((len(steps),), *(part.take(switching, 1) for part in parts))
+            steps.append(departure)
+            new = _extent(departure, centre[switching], radius[switching])
+            nodes, symbols = (*nodes, len(steps)), np.hstack([symbols, new])
+            state = np.pad(state, ((0, 0), (0, len(switching)), (0, 0)))
     return Network(network.dimensions, tuple(steps), network.logits_of)
 
 
-def _add_symbols(bend_node: int, switching: Ints, node: int, values: Floats) -> None:
-    if node == bend_node:
-        values[0, np.arange(-len(switching), 0), switching] = 1
+def _combination(nodes: tuple[int, ...], channels: Floats) -> Linear:
+    weight, errors = channels[None, _FIRST_SYMBOL:].copy(), abs(channels[1:_FIRST_SYMBOL])
+    reads = np.arange(weight.shape[1], dtype=np.int32)[None]
+    return Linear(nodes, reads, weight, channels[0].copy(), errors[:2].sum(0), errors[2:].sum(0))
 
 
-def _combination(symbols: tuple[int, ...], channels: Floats, errors: Floats) -> Linear:
-    reads = np.arange(len(channels) - 1, dtype=np.int32)[None]
-    return Linear(symbols, reads, channels[None, 1:].copy(), channels[0].copy(), errors)
-
-
-def _departure(bend: Bend, neurons: Ints, centre: Floats, source: int) -> Bend:
-    """These neurons' functions, less the pieces that hold at their centres."""
-    breakpoints, slopes, intercepts = (part.take(neurons, 1) for part in bend.function)
-    piece = (centre > breakpoints).sum(0), np.arange(len(neurons))
-    return Bend((source,), breakpoints, slopes - slopes[piece], intercepts - intercepts[piece])
-
-
-def _range(bend: Bend, centre: Floats, radius: Floats) -> tuple[Floats, Floats]:
+def _extent(bend: Bend, centre: Floats, radius: Floats) -> Floats:
     ends = centre - radius, centre + radius
     z = np.vstack([*ends, bend.breakpoints.clip(*ends)])
     piece = (z[:, None] > bend.breakpoints).sum(1), np.arange(bend.size)
     values = bend.slopes[piece] * z + bend.intercepts[piece]
-    return values.min(0), values.max(0)
+    low, high = values.min(0), values.max(0)
+    return np.stack([(low + high) / 2, (high - low) / 2, radius * abs(bend.slopes).max(0)])

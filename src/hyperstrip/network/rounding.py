@@ -15,7 +15,7 @@ import numpy as np
 from hyperstrip.arrays import Floats
 from hyperstrip.errors import HyperstripError
 from hyperstrip.network import kernels
-from hyperstrip.network.graph import Linear, Network
+from hyperstrip.network.graph import Linear, Network, Step
 from hyperstrip.network.stages import Stage, stages
 
 #: The error allowed for in each step, relative to its result: 512 units in the last place.
@@ -25,22 +25,29 @@ FOLDED = 2.0**-49
 
 
 @lru_cache(maxsize=1024)
-def _phases(node: int, size: int) -> Floats:
+def phases(node: int, size: int) -> Floats:
     angles = np.random.default_rng(node).uniform(0, 2 * np.pi, size)
     return np.stack([np.cos(angles), np.sin(angles)])
+
+
+def floor(step: Step) -> Floats:
+    """The error that a step adds whatever its result."""
+    return (
+        RELATIVE * abs(step.bias) + step.blur if isinstance(step, Linear) else np.zeros(step.size)
+    )
 
 
 def add_value_errors(network: Network, node: int, values: Floats) -> None:
     """A stage's visitor, for the channels (value, error, error)."""
     step, size = network.steps[node - 1], values.shape[2]
-    floor = RELATIVE * abs(step.bias) + step.blur if isinstance(step, Linear) else np.zeros(size)
-    kernels.add_errors(values, (0, 0), RELATIVE, floor, _phases(node, size))
+    kernels.add_errors(values, (0, 0), RELATIVE, floor(step), phases(node, size))
 
 
-def add_gradient_errors(node: int, values: Floats) -> None:
+def add_gradient_errors(network: Network, node: int, values: Floats) -> None:
     """The same for (value, d/dx, d/dy, error, error). Biases add no error to a gradient."""
-    size = values.shape[2]
-    kernels.add_errors(values, (1, 2), RELATIVE, np.zeros(size), _phases(node, size))
+    step, size = network.steps[node - 1], values.shape[2]
+    blur = np.zeros(size) + (step.gradient_blur if isinstance(step, Linear) else 0)
+    kernels.add_errors(values, (1, 2), RELATIVE, blur, phases(node, size))
 
 
 def error_of(values: Floats) -> Floats:
@@ -53,6 +60,15 @@ def with_errors(points: Floats) -> Floats:
     count, dimensions = points.shape
     errors = np.broadcast_to(RELATIVE * np.eye(2, dimensions), (count, 2, dimensions))
     return np.concatenate([points[:, None], errors], 1)
+
+
+def evaluate(network: Network, points: Floats, errors: bool) -> Floats:
+    """(points, channels, outputs): the values, and if wanted their two errors."""
+    state = with_errors(points)[:, : 3 if errors else 1].copy()
+    visit = partial(add_value_errors, network) if errors else None
+    for stage in stages(network):
+        state = stage.advance(state, np.arange(len(points)), visit=visit)
+    return state
 
 
 @dataclass(frozen=True, eq=False)

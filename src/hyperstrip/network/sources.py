@@ -53,6 +53,7 @@ def lend(model: nn.Module) -> Iterator[Source]:
     source = Source(model, labels, _fixed_batch(model))
     with ExitStack() as stack:
         stack.enter_context(preserved(model))
+        stack.callback(torch.set_rng_state, torch.get_rng_state())
         if "torch._dynamo" in sys.modules:  # without it, nothing can have been compiled
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         copies: dict[int, Tensor] = {}

@@ -46,4 +46,8 @@ def scaled(terms: Terms, factor: Any) -> Terms:
 def shifted(terms: Terms, amount: Any) -> Terms:
     amount = np.asarray(amount, np.float64)
     bulk = terms["bulk"] + abs(amount)
-    return make(terms["slot"], terms["scale"], terms["shift"] + amount, bulk)
+    result = make(terms["slot"], terms["scale"], terms["shift"] + amount, bulk)
+    if np.isinf(amount).any():  # a mask
+        masked = np.isinf(result["shift"]) & (result["slot"] > 0)
+        result["slot"][masked] = result["scale"][masked] = 0
+    return result

@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ from hyperstrip.network.builder import Builder, require_finite
 from hyperstrip.network.modes import Float64, Operator, address, tensors_in
 from hyperstrip.network.terms import Terms, Unsupported
 
-_READ = "looks at values that depend on the input, as an `if` or `.item()` does"
+_READ = "looks at values, as an `if` or `.item()` does"
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +72,7 @@ class Tracer(Float64):
         self.opaque: list[_Opaque] = []
         self.next_opaque = 1
         self.notices: dict[str, None] = {}
+        self.refusal: HyperstripError | None = None  # kept, in case the model catches it
         self.hook_reads: list[bool] = []  # for each hook now running
 
     @property
@@ -131,11 +132,16 @@ class Tracer(Float64):
         options = {key: symbolic(v) for key, v in kwargs.items() if key not in operator.written}
         try:
             result = super().run(operator, args, kwargs)
-        except RuntimeError as error:
+        except RuntimeError:
             if operator.name in operators.RULES or operator.name in operators.SQUASHES:
                 raise
-            raise HyperstripError(f"{self.place} {operators.why_not(operator.name)}") from error
-        if results := list(tensors_in(result)) or targets:
+            self._refuse(f"{self.place} {operators.why_not(operator.name)}")
+        results = list(tensors_in(result)) or targets
+        if any(own.layout != torch.strided or own.is_complex() for own in results):
+            if not self.hook_reads:  # no shadow can follow these
+                self._refuse(f"{self.place} {operators.why_not(operator.name)}")
+            self.hook_reads[-1] = True
+        elif results:
             self._follow(operator, arguments, options, results, list(live.values()))
         return result
 
@@ -245,14 +251,18 @@ class Tracer(Float64):
         for text in self.notices:
             warnings.warn(text, stacklevel=2)
 
-    def read(self, arguments: Any) -> None:
+    def read(self, arguments: Any, branching: bool = False) -> None:
         live = [x for t in tensors_in(arguments) if (x := self.terms_of(t)) is not None]
-        if live and self.hook_reads:
+        if live and self.hook_reads and not branching:
             self.hook_reads[-1] = True
+        elif why := self._first_opaque(live):
+            self._refuse(f"{self.place} {_READ}, after {why.place} {why.reason}")
         elif live:
-            why = self._first_opaque(live)
-            after = f", after {why.place} {why.reason}" if why else ""
-            raise HyperstripError(f"{self.place} {_READ}{after}")
+            self._refuse(f"{self.place} {_READ}, and they depend on the input")
+
+    def _refuse(self, message: str) -> NoReturn:
+        self.refusal = HyperstripError(message)
+        raise self.refusal
 
     def call_hook(self, hook: Callable[..., Any], *args: Any) -> Any:
         """A hook may look at values, if it leaves the model's own alone."""
@@ -262,5 +272,5 @@ class Tracer(Float64):
         result, looked = hook(*args), self.hook_reads.pop()
         after = [x if (x := self.terms_of(t)) is None else x.tobytes() for t in given]
         if looked and (before != after or {*map(id, tensors_in(result))} - {*map(id, given)}):
-            raise HyperstripError(f"a hook of {self.place} {_READ}, and changes the result")
+            self._refuse(f"a hook of {self.place} {_READ}, and changes the result")
         return result

@@ -23,7 +23,7 @@ def file_format(path: Path) -> str:
 def save_map(
     path: Path,
     decision: Decision,
-    tiles: Tessellation,
+    tiles: Tessellation | None,
     names: Sequence[str] | None,
     axis_labels: Sequence[str],
 ) -> None:

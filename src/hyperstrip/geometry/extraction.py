@@ -1,0 +1,103 @@
+"""BoundEx: from a skeleton, or from a model, to the polygons on which each class wins."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import shapely
+
+from hyperstrip import parsing
+from hyperstrip.errors import HyperstripError
+from hyperstrip.geometry import guard
+from hyperstrip.geometry.boundary import follow_boundary
+from hyperstrip.geometry.crew import MAX_PIECES
+from hyperstrip.geometry.decision import Decision
+from hyperstrip.geometry.domain import Box, Plane, frame_of
+from hyperstrip.geometry.mesh import Mesh
+from hyperstrip.geometry.repair import repair
+from hyperstrip.geometry.skeleton import Skeleton
+from hyperstrip.geometry.tournament import split_by_winner
+from hyperstrip.network.importing import Model, import_network
+
+MAX_PROBES = 1024
+
+
+def boundex(
+    skeleton: Skeleton | Model,
+    box: Any = None,
+    *,
+    plane: Plane | None = None,
+    select: str | int | None = None,
+    probes: int = 64,
+    max_pieces: int = MAX_PIECES,
+    threads: int | None = None,
+    progress: bool = True,
+) -> Decision:
+    """Find where each output is the largest. Ties go to the lowest class.
+
+    A single output means class 1 where it is positive, and class 0 elsewhere.
+
+    Given a model and a box in place of a skeleton, it follows the boundary and skips the other
+    cells, which puts whole planes of a CNN within reach. It starts wherever the class changes on
+    a lattice of forward passes. **An island that lies between those probes can be missed**, so
+    such a decision's ``complete`` is False.
+
+    :param skeleton: what :func:`skelex` returned, or a model that it would take. The other
+        arguments are for a model, and those not listed here mean what they do there.
+    :param probes: the lattice's points along each side, from 2 to 1,024.
+    :param max_pieces: stop with an error beyond this many pieces of boundary.
+
+    >>> from torch import nn
+    >>> from hyperstrip import skelex
+    >>> decision = boundex(skelex(nn.Identity(), box=((0, 2), (0, 2))))  # is x or y larger?
+    >>> decision.polygons[1].area
+    2.0
+    >>> decision.classify([[1.5, 0.5], [0.5, 1.5], [3, 3]]).tolist()
+    [0, 1, -1]
+    >>> round(boundex(nn.Identity(), box=((0, 2), (0, 2))).polygons[1].area, 9)
+    2.0
+    """
+    if isinstance(skeleton, Skeleton):
+        if not (box is plane is select is None):
+            raise HyperstripError(
+                "a skeleton has its box, plane and output already: leave them out"
+            )
+        return _from_skeleton(skeleton)
+    if box is None:
+        raise HyperstripError(
+            "boundex takes what skelex returns, or a model and a box, not a "
+            f"{type(skeleton).__name__} alone"
+        )
+    area, probes = Box.of(box), parsing.whole(probes, "probes", least=2, most=MAX_PROBES)
+    threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
+    limit = parsing.count(max_pieces, "max_pieces")
+    imported = import_network(skeleton, frame_of(area, plane), select)
+    return follow_boundary(imported, area, probes, limit, threads, progress)
+
+
+def _from_skeleton(skeleton: Skeleton) -> Decision:
+    mesh, box, classes = skeleton.mesh, skeleton.domain, max(2, skeleton.outputs)
+    if skeleton.outputs == 1:
+        mesh = replace(mesh, values=np.insert(mesh.values, [0, 1], 0, axis=1))
+    guard.check_gaps(skeleton.samples)
+    # Errors are allowed for generously, which can take two close classes for tied ones.
+    for share in (1, 2**-6, 2**-12):
+        values = mesh.values * np.repeat([1, share], classes) if share < 1 else mesh.values
+        decision = _merge(split_by_winner(replace(mesh, values=values), box), box, classes)
+        labels = decision.classify(box.from_unit(skeleton.samples.points))
+        if not (wrong := guard.wrong_classes(labels, skeleton.samples)).any():
+            return decision
+    raise guard.disagreement(wrong)
+
+
+def _merge(pieces: Mesh, box: Box, classes: int) -> Decision:
+    """Join the pieces, which are tagged with their winners."""
+    mesh, _ = repair(pieces, box)
+    own, other = mesh.tags[mesh.cell_of_corner], mesh.across(mesh.tags)
+    ends = mesh.segments(slice(None))
+    on_box = ((ends == box.low).all(1) | (ends == box.high).all(1)).any(1)
+    faces, winners = mesh.outline(np.flatnonzero(on_box | (other >= 0) & (other != own)), mesh.tags)
+    polygons = {int(c): shapely.MultiPolygon(list(faces[winners == c])) for c in np.unique(winners)}
+    lines = shapely.line_merge(shapely.multilinestrings(shapely.linestrings(ends[other > own])))
+    boundary = shapely.MultiLineString(list(shapely.get_parts(lines)))
+    return Decision(polygons, boundary, box.bounds, classes)
