@@ -18,6 +18,7 @@ parts:
   - caption: The two together
     chapters:
       - file: book/together/cone_skeletons
+      - file: book/together/cnn_maps
       - file: book/together/your_own_network
   - caption: Reference
     chapters:

@@ -1,61 +1,52 @@
-"""Time SkelEx and BoundEx, beside regioncam. Run it on an idle machine; it takes two minutes.
+"""Time SkelEx and BoundEx, beside regioncam. Run it on an idle machine; it takes four minutes.
 
 python benchmarks/geometry.py --output data/results/geometry.json
 """
 
 import argparse
-import json
-import multiprocessing
 import os
-import resource
-import sys
 import tempfile
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from timing import alone, for_regioncam, medians, once, save, seconds
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.experiments.hardware import provenance
-from hyperstrip.files import write_atomically
+from hyperstrip.geometry.domain import Box, frame_of
 from hyperstrip.geometry.random_networks import random_network
+from hyperstrip.network.importing import import_network
 
 BOX = ((-1, 1), (-1, 1))
-REPEATS = 7
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return round(time.perf_counter() - start, 5)
+class Residual(nn.Sequential):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + super().forward(x)
+
+
+def residual_network(width: int, blocks: int) -> nn.Sequential:
+    """The layers of `random_network`. A block adds two of them, around a ReLU, to its input."""
+    first, *inner, last = random_network([width] * (2 * blocks + 1))[::2]
+    pairs = zip(inner[::2], inner[1::2], strict=True)
+    return nn.Sequential(first, *(Residual(a, nn.ReLU(), b) for a, b in pairs), last)
 
 
 def skeleton_of(model: nn.Module, threads: int = 1) -> hs.Skeleton:
     return hs.skelex(model, BOX, threads=threads, progress=False)
 
 
-def beside_regioncam(width: int, depth: int) -> dict[str, Any]:
-    """The median of several timings of each task. They take turns, so that drift hits all."""
+def beside_regioncam(width: int, depth: int, residual: bool = False) -> dict[str, Any]:
     from regioncam import Regioncam
 
-    model = random_network([width] * depth)
-    layers = [
-        [np.ascontiguousarray(t.numpy(), np.float32) for t in (layer.weight.T, layer.bias)]
-        for layer in model[::2]
-    ]
+    model = residual_network(width, depth) if residual else random_network([width] * depth)
+    theirs = for_regioncam(model)
 
     def peer() -> Any:
         regions = Regioncam(size=1.0)
-        for weight, bias in layers[:-1]:
-            regions.linear(weight, bias)
-            regions.relu()
-        regions.linear(*layers[-1])
+        regions.add(theirs)
         return regions
 
     tasks = {
@@ -63,36 +54,69 @@ def beside_regioncam(width: int, depth: int) -> dict[str, Any]:
         "regioncam_cells": lambda: peer().num_faces,
         "ours_decision": lambda: hs.boundex(skeleton_of(model)).polygons,
         "regioncam_decision": lambda: peer().decision_boundary(),
+        "ours_reading": lambda: import_network(model, frame_of(Box.of(BOX), None)),
         "ours_polygons_and_maps": lambda: ((c := skeleton_of(model).cells).polygons, c.affine),
     }
     results = {name: task() for name, task in tasks.items()}  # also the warm-up
-    rounds = [[seconds(task) for task in tasks.values()] for _ in range(REPEATS)]
     counts = {"cells": results["ours_cells"], "regioncam_faces": results["regioncam_cells"]}
-    return (
-        {"width": width, "depth": depth}
-        | counts
-        | dict(zip(tasks, np.median(rounds, 0), strict=True))
-    )
+    return {"width": width, "depth": depth, "residual": residual} | counts | medians(tasks)
+
+
+def line_beside_regioncam() -> dict[str, Any]:
+    """The diagonal of the box through 256 x 8. We use every core, and regioncam has one."""
+    from regioncam import Regioncam1D
+
+    model, ends = random_network([256] * 8), np.float32([[-1, -1], [1, 1]])
+    theirs = for_regioncam(model)
+
+    def peer() -> int:
+        line = Regioncam1D.through_points(2 * ends, size=1.0)  # it spans half of the way
+        line.add(theirs)
+        return line.num_vertices
+
+    tasks = {
+        "ours": lambda: len(hs.skelex_line(model, *ends, progress=False).knots),
+        "regioncam": peer,
+    }
+    return {f"{name}_knots": task() for name, task in tasks.items()} | medians(tasks)
 
 
 def growth(width: int, depth: int, threads: int) -> dict[str, Any]:
-    """One timing, and the whole process's peak memory."""
-    skeleton_of(random_network([8, 8]))
+    skeleton_of(random_network([8, 8])).linear_regions()
     model, found = random_network([width] * depth), []
-    taken = seconds(lambda: found.append(skeleton_of(model, threads)))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {
-        "width": width,
-        "depth": depth,
-        "threads": threads,
-        "cells": len(found[0].cells),
-        "seconds": taken,
-        "peak_mb": peak >> (20 if sys.platform == "darwin" else 10),
-    }
+    result = once(lambda: found.append(skeleton_of(model, threads)) or len(found[0].cells))
+    result["cells"], result["regions_seconds"] = (
+        result.pop("count"),
+        seconds(found[0].linear_regions),
+    )
+    return {"width": width, "depth": depth, "threads": threads} | result
+
+
+def awkward_costs() -> dict[str, Any]:
+    """Many winning classes, and long thin cells beside ordinary ones."""
+    rng, features = np.random.default_rng(0), random_network([44])[:-1]
+    classes = {}
+    for count in (10, 100, 300, 1000):  # the first only warms up
+        head = nn.Linear(44, count).double()  # the nearest of this many prototypes wins
+        head.weight.data = features(torch.tensor(rng.uniform(-1, 1, (count, 2))))
+        head.bias.data = -head.weight.data.square().sum(1) / 2
+        skeleton = skeleton_of(nn.Sequential(features, head))
+        classes[count] = seconds(lambda skeleton=skeleton: hs.boundex(skeleton))
+    strips = nn.Sequential(nn.Linear(2, 400), nn.ReLU(), nn.Linear(400, 3))
+    strips[0].weight.data.fill_(1)
+    points, evaluate = rng.uniform(-1, 1, (100_000, 2)), {}
+    for name, model in {"long": strips, "ordinary": random_network([30])}.items():
+        skeleton = skeleton_of(model)
+        evaluate[name] = seconds(lambda skeleton=skeleton: skeleton.evaluate(points))
+    return {"classes": dict(list(classes.items())[1:]), "evaluate": evaluate}
 
 
 def first_call() -> float:
     return seconds(lambda: hs.boundex(skeleton_of(random_network([8, 8]))))
+
+
+def first_walk() -> float:
+    return seconds(lambda: hs.boundex(random_network([8, 8]), BOX, progress=False))
 
 
 def drawing() -> dict[str, float]:
@@ -105,31 +129,23 @@ def drawing() -> dict[str, float]:
     return {"cells": len(cells), "seconds": taken}
 
 
-def alone(function: Callable[..., Any], *arguments: int) -> Any:
-    """Call it in a new process, whose memory and caches are its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        result = pool.submit(function, *arguments).result()
-    print(function.__name__, result, flush=True)
-    return result
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default="runs/results/geometry.json")
     output = parser.parse_args().output
-    for library in ("OMP", "OPENBLAS", "MKL", "RAYON", "MATMUL"):
-        os.environ[f"{library}_NUM_THREADS"] = "1"
+    peers = [(32, 3), (64, 4), (128, 4), (64, 4, True)]
     sizes = [(64, 4, 1), (128, 4, 1), *((256, depth, 1) for depth in (2, 4, 6, 8)), (256, 8, 2)]
-    about = provenance(torch.device("cpu")) | {"precision": "float64"}
     with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
+        first = {"compiling": first_call, "cached": first_call, "compiling_walks": first_walk}
         results = {
-            "provenance": about | {"regioncam": version("regioncam"), "repeats": REPEATS},
-            "first_call": {"compiling": alone(first_call), "cached": alone(first_call)},
-            "peer": [alone(beside_regioncam, *size) for size in [(32, 3), (64, 4), (128, 4)]],
+            "first_call": {name: alone(call) for name, call in first.items()},
+            "peer": [alone(beside_regioncam, *size) for size in peers],
+            "line": alone(line_beside_regioncam),
             "growth": [alone(growth, *size) for size in sizes],
+            "awkward": alone(awkward_costs),
             "drawing": alone(drawing),
         }
-    write_atomically(output, f"{json.dumps(results, indent=1)}\n".encode())
+    save(output, results)
 
 
 if __name__ == "__main__":

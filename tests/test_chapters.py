@@ -10,7 +10,7 @@ from papermill import PapermillExecutionError
 from hyperstrip import HyperstripError
 from hyperstrip.chapters.execution import execute_chapter
 from hyperstrip.chapters.parameters import PARAMETERS, read_parameters
-from hyperstrip.experiments.plans import book_plan
+from hyperstrip.experiments.plans import book_plan, cifar10_further_controls
 from hyperstrip.experiments.records import read_record
 
 
@@ -28,10 +28,11 @@ def test_a_stored_chapter_ran_cleanly_from_top_to_bottom(name):
     assert "read_parameters(globals())" in cells[1].source
 
 
-def test_the_stored_records_open_and_are_the_whole_plan():
+def test_the_stored_records_open_and_hold_every_run_that_a_chapter_reads():
     for dataset in ("cifar10", "imagenette"):
         specs = {read_record(path).spec for path in ROOT.glob(f"data/runs/{dataset}/*.json")}
-        assert specs == set(book_plan(dataset))
+        planned = set(book_plan(dataset))
+        assert planned - set(cifar10_further_controls()) <= specs <= planned
 
 
 def test_the_readme_repeats_the_front_page():

@@ -1,13 +1,16 @@
 import json
 
+import numba
 import numpy as np
 import pytest
 import shapely
 import torch
 from networks import UNIT, build, check_invariants, forward, gaussian_layers, sample
+from numba.core import caching
 from torch import nn
 
 import hyperstrip as hs
+from hyperstrip.compiling import compiled
 from hyperstrip.geometry.random_networks import random_network
 from hyperstrip.plotting.boundaries import boundary_pieces, crossed_tiles
 
@@ -116,3 +119,25 @@ def test_a_plane_through_three_samples_keeps_their_distances():
 def test_bad_planes_are_refused(make, vectors, message):
     with pytest.raises(hs.HyperstripError, match=message):
         make(*vectors)
+
+
+def test_a_thousand_winning_classes():
+    sites = np.random.default_rng(0).uniform(-1, 1, (1000, 2))
+    model = build([(sites, -(sites**2).sum(1) / 2)])  # the nearest site wins
+    decision = hs.boundex(hs.skelex(model, UNIT))
+    assert (decision.classify(sites) == np.arange(1000)).all()
+    assert shapely.coverage_is_valid(list(decision.polygons.values()))
+
+
+def test_evaluate_on_long_cells_at_clustered_points_and_on_the_border():
+    model = build([(np.ones((400, 2)), np.linspace(-1.9, 1.9, 400)), (np.ones((1, 400)), [0])])
+    points = np.vstack([1e-9 * sample(UNIT), sample(UNIT), np.sign(sample(UNIT)), [[1, 0.3]]])
+    values = hs.skelex(model, UNIT).evaluate(points)
+    np.testing.assert_allclose(values, forward(model, points), atol=1e-10)
+
+
+def test_kernels_compile_where_no_cache_can_be_written(monkeypatch):
+    monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
+    with pytest.raises(RuntimeError, match="cannot cache function"):
+        numba.njit(cache=True)(forward)
+    assert compiled(lambda x: x + 1)(1) == 2

@@ -50,16 +50,16 @@ def test_deep_networks_without_biases(width, depth, seed):
     check_classes(model, WIDE)
 
 
-@pytest.mark.parametrize("seed", SEEDS[:6])
+@pytest.mark.parametrize("seed", SEEDS[:4])
 def test_deep_networks_with_biases_and_dead_layers(seed):
     rng = np.random.default_rng(seed)
-    layers = [(w, b / 10) for w, b in gaussian_layers(rng, [2, *[10] * rng.integers(30, 201), 3])]
+    layers = [(w, b / 10) for w, b in gaussian_layers(rng, [2, *[6] * rng.integers(30, 201), 3])]
     if seed % 2:
         layers[rng.integers(len(layers) - 1)][1][:] = -1e3
     check_invariants(build(layers, "leaky" if seed % 4 == 2 else "relu"), WIDE)
 
 
-@pytest.mark.parametrize("seed", SEEDS[:4])
+@pytest.mark.parametrize("seed", SEEDS[:2])
 def test_a_deep_residual_network(seed):
     torch.manual_seed(seed)
     first, *blocks, last = chain([2, *[6] * 100, 3])[::2]

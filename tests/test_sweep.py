@@ -125,7 +125,7 @@ def test_settings_that_differ_show_in_the_file_name(data_dir, tmp_path):
 
 def test_the_books_plan_goes_seed_by_seed():
     specs = plans.book_plan("cifar10")
-    assert len(specs) == 71
+    assert len(specs) == 100
     assert [spec.seed for spec in specs] == sorted(spec.seed for spec in specs)
 
 

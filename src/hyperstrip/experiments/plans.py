@@ -52,6 +52,16 @@ def cifar10_controls() -> list[RunSpec]:
     ]
 
 
+def cifar10_further_controls() -> list[RunSpec]:
+    """No chapter reads these yet, so that their comparisons can be declared unseen."""
+    runs = [
+        *grid("cifar10", CONTENDERS, [10], dropout=0),
+        *grid("cifar10", ["identity"], WIDTHS[1:]),
+        *grid("cifar10", ["parabolic-cone"], [10], options={"gain": 0.5}),
+    ]
+    return [spec for spec in runs if spec not in cifar10_controls()]
+
+
 def stand_ins(scale: float, seeds: Sequence[int] = SEEDS) -> dict[RunSpec, str]:
     """Each run, with its label in STAND_INS."""
     return {
@@ -82,9 +92,9 @@ def _contenders(seeds: Sequence[int], **settings: Any) -> list[RunSpec]:
 
 
 def book_plan(dataset: str) -> list[RunSpec]:
-    """All the runs of the data set that a chapter reads."""
+    """All the book's runs of the data set."""
     if dataset == "cifar10":
-        specs = grid(dataset) + cifar10_controls()
+        specs = grid(dataset) + cifar10_controls() + cifar10_further_controls()
     else:
         specs = scale_series()
         for scale in FEATURE_SCALES:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hyperstrip.arrays import Floats, Ints
 from hyperstrip.network import terms
-from hyperstrip.network.graph import Bend, Linear, Network, Step, aligned
+from hyperstrip.network.graph import Bend, Linear, Network, Step
 from hyperstrip.network.rounding import FOLDED
 from hyperstrip.network.terms import Terms, Unsupported
 
@@ -43,7 +43,7 @@ class Builder:
         own = places[reads].reshape(-1, groups, count)
         if (live := (own >= 0).any((1, 2))).any():
             zeros = np.zeros(live.sum() * groups * width)
-            weights = _aligned(own_weight)
+            weights = own_weight.copy(order="K")  # the model may yet change its own
             node = self._add(Linear(inputs, own[live].reshape(-1, count), weights, zeros, zeros))
             result["slot"][live] = self._slots_of(node).reshape(-1, groups, width)
             result["scale"][live] = 1
@@ -204,16 +204,10 @@ def _merged(first: Step, second: Step) -> Linear | None:
         return None
     return replace(
         first,
-        weight=first.weight if (scale == 1).all() else _aligned(first.weight * channels[0]),
+        weight=first.weight if (scale == 1).all() else first.weight * channels[0],
         bias=first.bias * scale + second.bias,
         blur=first.blur * abs(scale) + second.blur,
     )
-
-
-def _aligned(array: Floats) -> Floats:
-    copy = aligned(array.shape)
-    copy[...] = array
-    return copy
 
 
 def require_finite(*arrays: Floats) -> None:

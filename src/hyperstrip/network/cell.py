@@ -16,9 +16,9 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hyperstrip.arrays import Floats, Ints
 from hyperstrip.compiling import inner
-from hyperstrip.network.program import BLOCK, PLACE, SIZE, SLOT, SOURCE, TERMS, WIDTH, Program
+from hyperstrip.network.program import PLACE, SIZE, SLOT, SOURCE, TERMS, WIDTH, Program
 from hyperstrip.network.rounding import RELATIVE
-from hyperstrip.network.vectors import multiplier
+from hyperstrip.network.vectors import LANES, multiplier
 
 #: The rows of `maps`: a constant, its two errors, and the gradient. A line has no use for the last.
 CONSTANT, ERROR_1, ERROR_2, DX, DY = range(5)
@@ -57,7 +57,7 @@ def new_cell(program: Program) -> Cell:
         np.zeros(neurons),
         np.zeros(-(-neurons // GROUP)),
         np.zeros(len(program.blocks) // 64 + 1, np.uint64),
-        np.zeros((5, max(BLOCK, largest[SIZE]))),
+        np.zeros((5, largest[SIZE] + LANES)),
         np.zeros((2, largest[TERMS]), np.int64),
     )
 
@@ -198,11 +198,12 @@ def _product(program: Any, cell: Any, block: int) -> None:
     for j in range(_u(blocks[block, SIZE])):
         fresh[0, j] = program.constants[0, first + j]
         fresh[1, j] = fresh[2, j] = fresh[3, j] = fresh[4, j] = 0
-    where = found, blocks[block, PLACE], blocks[block, WIDTH]
-    if program.dimensions == 1:
-        _multiply_4(fresh, cell.maps, live[0], program.weights, live[1], where)
-    else:
-        _multiply_5(fresh, cell.maps, live[0], program.weights, live[1], where)
+    for at in range(0, blocks[block, WIDTH], LANES):
+        where = found, blocks[block, PLACE] + at * blocks[block, TERMS], at
+        if program.dimensions == 1:
+            _multiply_4(fresh, cell.maps, live[0], program.weights, live[1], where)
+        else:
+            _multiply_5(fresh, cell.maps, live[0], program.weights, live[1], where)
 
 
 @inner

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from hyperstrip.arrays import Floats
+from hyperstrip.network.vectors import in_panels
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,12 @@ class Linear:
     @property
     def size(self) -> int:
         return len(self.bias)
+
+    @cached_property
+    def packed(self) -> Floats:
+        """The weight as the kernels read it: in panels, unless its width is 1."""
+        wide = self.weight.shape[2] > 1
+        return in_panels(self.weight) if wide else np.ascontiguousarray(self.weight[:, None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +77,3 @@ class Network:
     def cost(self) -> int:
         """The multiplications in one forward pass."""
         return sum(s.size * s.reads.shape[1] for s in self.steps if isinstance(s, Linear))
-
-
-def aligned(shape: tuple[int, ...]) -> Floats:
-    """An empty array for weights. It starts on a cache line, as torch's do and numpy's need not."""
-    return torch.empty(shape, dtype=torch.float64).numpy()

@@ -13,7 +13,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hyperstrip.compiling import compiled, inner
-from hyperstrip.network.vectors import multiplier
+from hyperstrip.network.vectors import LANES, multiplier
 
 _u = np.uint64  # unsigned indices need no wrap-around check, so their loops vectorise
 _ROWS = 4  # with more, the sums of 8 lanes would spill out of the vector registers of AVX2
@@ -30,12 +30,12 @@ def linear(x: Any, reads: Any, weight: Any, bias: Any, out: Any, bent: Any, func
     channels, count = x.shape[1], out.shape[0] * x.shape[1]
     source, target = x.reshape(-1, x.shape[2]), out.reshape(count, -1)
     breakpoints, slopes, intercepts = function
-    groups, terms, width = weight.shape
+    (groups, panels, terms, _), width = weight.shape, len(bias) // len(reads)
     if width == 1:
         for n in range(count):
             _sparse_sums(source[n], reads, weight, bias, 1.0 * (n % channels == 0), target[n])
         return
-    gains, sums = np.zeros((_ROWS, terms)), np.zeros((_ROWS, width))
+    gains, sums = np.zeros((_ROWS, terms)), np.zeros((_ROWS, panels * LANES))
     live, biased, dense = np.empty(terms, np.int64), np.empty(_ROWS), len(reads) == 1
     for k in range(terms):
         dense &= reads[0, k] == k
@@ -62,8 +62,10 @@ def linear(x: Any, reads: Any, weight: Any, bias: Any, out: Any, bent: Any, func
                         gains[r, k] = source[row, _u(reads[p, k])] if reads[p, k] >= 0 else 0.0
                 for j in range(_u(width)):
                     sums[r, j] = on * bias[first + j]
-            where = _nonzero_columns(gains, live), group * terms * width, width
-            _multiply(sums, gains, live, weight, live, where)
+            found = _nonzero_columns(gains, live)
+            for panel in range(panels):
+                where = found, (group * panels + panel) * terms * LANES, panel * LANES
+                _multiply(sums, gains, live, weight, live, where)
             for r in range(rows):
                 for j in range(_u(width)):
                     target[_u(n + r), first + j] = sums[r, j]
@@ -76,7 +78,7 @@ def _sparse_sums(x: Any, reads: Any, weight: Any, bias: Any, biased: float, out:
         total, group = biased * bias[p], group + 1 if group + 1 < len(weight) else 0
         for k in range(reads.shape[1]):
             if reads[p, k] >= 0:
-                total += x[_u(reads[p, k])] * weight[_u(group), k, 0]
+                total += x[_u(reads[p, k])] * weight[_u(group), 0, k, 0]
         out[p] = total
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from hyperstrip.arrays import Floats, Ints
 from hyperstrip.compiling import compiled
 from hyperstrip.network import rounding
-from hyperstrip.network.graph import Bend, Linear, Network, aligned
+from hyperstrip.network.graph import Bend, Linear, Network
+from hyperstrip.network.vectors import aligned
 
 BLOCK = 16
 #: The columns of `blocks`. A bend's has no terms; its source is a slot, and its place a neuron.
@@ -35,7 +36,8 @@ def compile_network(network: Network) -> Program:
     starts = np.cumsum([1, *network.sizes])
     constants = np.zeros((4, starts[-1]))
     blocks: list[Ints] = []
-    reads, weights = [np.zeros(0, np.int32)], []
+    reads: list[Any] = []
+    weights: list[Floats] = []
     functions, neurons = [np.zeros((8, 0))], [np.zeros((3, 0), np.int64)]
     for node, step in enumerate(network.steps, 1):
         own = constants[:, starts[node] : starts[node + 1]]
@@ -44,9 +46,11 @@ def compile_network(network: Network) -> Program:
         if isinstance(step, Linear):
             own[0], (groups, terms, width) = step.bias, step.weight.shape
             rows = np.arange(0, len(step.reads), BLOCK if width == 1 else 1)
-            weight = np.resize(step.weight, step.reads.shape) if width == 1 else step.weight
+            weight = np.resize(step.packed, step.reads.shape) if width == 1 else step.packed
             source = sum(map(len, reads)) + rows * terms
-            place = sum(map(len, weights)) + (rows if width == 1 else rows % groups) * terms * width
+            place = (
+                sum(map(len, weights)) + (rows if width == 1 else rows % groups) * weight[0].size
+            )
             reads.append(np.append(slots, 0).astype(np.int32)[step.reads.ravel()])
             weights += [weight.ravel(), np.zeros(-weight.size % 8)]  # the next starts a cache line
         else:
@@ -60,13 +64,15 @@ def compile_network(network: Network) -> Program:
         blocks.append(np.column_stack(np.broadcast_arrays(*columns)))
 
     table, all_reads = np.concatenate(blocks), np.concatenate(reads)
+    first_reader, readers = _readers(table, all_reads, starts[-1])
     outputs = np.arange(*starts[-2:])
     return Program(
         network.dimensions,
         table,
-        *_readers(table, all_reads, starts[-1]),
+        first_reader,
+        readers,
         all_reads,
-        np.concatenate(weights, out=aligned((sum(map(len, weights)),))),
+        np.concatenate(weights, out=aligned(sum(map(len, weights)))),
         constants,
         np.concatenate(functions, 1),
         np.concatenate(neurons, 1),

@@ -72,12 +72,12 @@ class Stage:
                 )
             elif fused and node == self.nodes[1]:
                 kernels.linear(
-                    before, step.reads, step.weight, step.bias, result, rows, fused.function
+                    before, step.reads, step.packed, step.bias, result, rows, fused.function
                 )
             else:
                 x = _join([values[source] for source in step.inputs])
                 kernels.linear(
-                    x, step.reads, step.weight, step.bias, result, rows[:0], (_NONE,) * 3
+                    x, step.reads, step.packed, step.bias, result, rows[:0], (_NONE,) * 3
                 )
             if visit:
                 visit(node, result)

@@ -2,76 +2,75 @@
 
 from typing import Any
 
+import torch
 from llvmlite import ir
-from numba import njit
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from hyperstrip.arrays import Floats
 
-def _accumulator(rows: int, lanes: int) -> Any:
-    """sums[r, at:][:lanes] += gains[r, columns[j]] * matrix[live[j], at:][:lanes], for j < count.
+LANES = 8
 
-    The matrix starts at weight.flat[block], and is `width` wide. It returns `lanes`.
-    Written as a loop, numba would store the sums to memory after every term.
+
+def aligned(*shape: int) -> Floats:
+    """An empty array that starts on a cache line, as torch's do and numpy's need not."""
+    return torch.empty(shape, dtype=torch.float64).numpy()
+
+
+def in_panels(weight: Floats) -> Floats:
+    """(groups, terms, width) as (groups, panels, terms, LANES), to be read from start to end."""
+    groups, terms, width = weight.shape
+    whole, rest = divmod(width, LANES)
+    panels = aligned(groups, whole + bool(rest), terms, LANES)
+    panels[:, :whole] = (
+        weight[..., : width - rest].reshape(groups, terms, whole, LANES).swapaxes(1, 2)
+    )
+    if rest:
+        panels[:, -1, :, :rest], panels[:, -1, :, rest:] = weight[..., -rest:], 0
+    return panels
+
+
+def multiplier(rows: int) -> Any:
+    """sums[r, at:][:LANES] += gains[r, columns[j]] * panel[live[j]], for each j below count.
+
+    `where` is (count, the panel's start in the flat weights, at). Written as a loop, numba would
+    store the sums to memory after every term.
     """
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums, gains, columns, weight, live = (
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        sums, gains, columns, weights, live = (
             context.make_array(kind)(context, builder, value)
             for kind, value in zip(signature.args[:5], values, strict=False)
         )
-        count, block, width, at = cgutils.unpack_tuple(builder, values[5])
-        vector = ir.VectorType(ir.DoubleType(), lanes)
+        count, start, at = cgutils.unpack_tuple(builder, values[5])
+        vector = ir.VectorType(ir.DoubleType(), LANES)
         fused = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{lanes}f64"
+            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{LANES}f64"
         )
 
         def entry(array: Any, row: int, column: Any) -> Any:
             first = builder.mul(builder.extract_value(array.shape, 1), column.type(row))
             return builder.gep(array.data, [builder.add(first, column)])
 
+        panel = builder.bitcast(builder.gep(weights.data, [start]), vector.as_pointer())
         places = [builder.bitcast(entry(sums, r, at), vector.as_pointer()) for r in range(rows)]
         held = [cgutils.alloca_once_value(builder, builder.load(p, align=8)) for p in places]
-        everywhere = ir.Constant(ir.VectorType(ir.IntType(32), lanes), None)
+        everywhere = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
         with cgutils.for_range(builder, count) as loop:
-            k = builder.load(builder.gep(live.data, [loop.index]))
-            column = builder.load(builder.gep(columns.data, [loop.index]))
-            start = builder.add(builder.mul(k, width), builder.add(block, at))
-            source = builder.bitcast(builder.gep(weight.data, [start]), vector.as_pointer())
-            weights = builder.load(source, align=8)
+            k, column = (builder.load(builder.gep(a.data, [loop.index])) for a in (live, columns))
+            factors = builder.load(builder.gep(panel, [k]), align=8)
             for row, total in enumerate(held):
                 gain = builder.load(entry(gains, row, column))
                 gain = builder.insert_element(vector(ir.Undefined), gain, ir.IntType(32)(0))
                 gain = builder.shuffle_vector(gain, gain, everywhere)
-                builder.store(builder.call(fused, [gain, weights, builder.load(total)]), total)
+                builder.store(builder.call(fused, [gain, factors, builder.load(total)]), total)
         for place, total in zip(places, held, strict=True):
             builder.store(builder.load(total), place, align=8)
-        return at.type(lanes)
 
     @intrinsic
-    def accumulate(
-        _: Any, sums: Any, gains: Any, columns: Any, weight: Any, live: Any, where: Any
+    def multiply(
+        _: Any, sums: Any, gains: Any, columns: Any, weights: Any, live: Any, where: Any
     ) -> Any:
-        return types.int64(sums, gains, columns, weight, live, types.UniTuple(types.int64, 4)), emit
-
-    return accumulate
-
-
-def multiplier(rows: int) -> Any:
-    """The same for the whole width, with the widest vectors that fit."""
-    add_8, add_4, add_3, add_1 = (_accumulator(rows, lanes) for lanes in (8, 4, 3, 1))
-
-    @njit(inline="always")
-    def multiply(sums: Any, gains: Any, columns: Any, weight: Any, live: Any, where: Any) -> None:
-        (count, block, width), at = where, 0
-        while at < width:
-            if width - at >= 8:
-                at += add_8(sums, gains, columns, weight, live, (count, block, width, at))
-            elif width - at >= 4:
-                at += add_4(sums, gains, columns, weight, live, (count, block, width, at))
-            elif width - at == 3:
-                at += add_3(sums, gains, columns, weight, live, (count, block, width, at))
-            else:
-                at += add_1(sums, gains, columns, weight, live, (count, block, width, at))
+        return types.void(sums, gains, columns, weights, live, types.UniTuple(types.int64, 3)), emit
 
     return multiply

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -72,7 +73,8 @@ def max_pool(graph: Builder, x: Terms, axes: list[Ints]) -> Terms:
 
 def resample(graph: Builder, x: Terms, matrices: list[Floats]) -> Terms:
     """Multiply each of the last axes by its matrix, (results, size), using the nonzeros alone."""
-    axes, weights = [], np.ones((1, 1))
+    axes = []
+    weights: Any = np.ones((1, 1))
     for matrix in matrices:
         taps = max(1, np.count_nonzero(matrix, axis=1).max())
         axes.append(np.argsort(matrix == 0, axis=1, kind="stable")[:, :taps])

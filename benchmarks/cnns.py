@@ -1,0 +1,122 @@
+"""Time windows, lines and boundaries of whole CNNs, through CIFAR-10's test images 0, 1 and 4.
+
+python benchmarks/cnns.py --resnet20 resnet20.onnx --output data/results/cnns.json
+
+Run it on an idle machine. The book's CNN takes two minutes, and ResNet-20 about twenty more.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+import torch
+from timing import alone, once, save, seconds
+from torch import Tensor, nn
+from torch.nn import functional
+
+import hyperstrip as hs
+from hyperstrip.chapters.cnn_maps import BOX, plane_through
+from hyperstrip.chapters.cnns import load_cnn
+from hyperstrip.data.cifar10 import load_cifar10
+from hyperstrip.files import BOOK_DATA, data_folder
+from hyperstrip.geometry.random_networks import random_network
+
+BOOKS = BOOK_DATA / "networks" / "cifar10" / "relu_width=10_seed=0.safetensors"
+#: The side of a window at (0.3, 0.3) that holds about 20,000 cells.
+WINDOWS = {"book": 0.0035, "resnet20": 0.0014}
+BASELINE_STEPS = 200
+
+
+def timed(job: str, name: str, path: Path, images: Any) -> dict[str, Any]:
+    model = load_cnn(path).model if name == "book" else path
+    images = images if name == "book" else images.transpose(0, 3, 1, 2) / 255
+    small = random_network([8, 8])  # loads the compiled kernels
+    hs.skelex(small, BOX), hs.boundex(small, BOX)
+    where = {"plane": plane_through(images), "progress": False}
+
+    def boundary() -> int:
+        lines = hs.boundex(model, BOX, **where).boundary
+        return int(shapely.get_num_coordinates(lines)) - len(lines.geoms)
+
+    def refusal() -> int:
+        try:
+            return len(hs.skelex(model, BOX, **where).cells)
+        except hs.HyperstripError:
+            return 0
+
+    jobs = {
+        "window": lambda: len(hs.skelex(model, [(0.3, 0.3 + WINDOWS[name])] * 2, **where).cells),
+        "refusal": refusal,
+        "line": lambda: len(hs.skelex_line(model, *images[:2], progress=False).knots) - 1,
+        "boundary": boundary,
+    }
+    return {"network": name, "job": job} | once(jobs[job])
+
+
+def three_channels(model: nn.Sequential, x: Tensor) -> tuple[Tensor, Tensor]:
+    """x is an image and its two derivatives. Returns the same of the logits and the neurons."""
+    trunk, neurons = model[0].trunk, []
+
+    def relu(z: Tensor) -> Tensor:
+        neurons.append(z.flatten(1))
+        return z * (z[0] > 0)
+
+    def affine(layer: Any, h: Tensor) -> Tensor:
+        z = layer(h)
+        z[1:] -= layer.bias.view(-1, *[1] * (z.dim() - 2))
+        return z
+
+    def pool(z: Tensor) -> Tensor:
+        z = z[:, :, 1::2] + relu(z[:, :, ::2] - z[:, :, 1::2])
+        return z[..., 1::2] + relu(z[..., ::2] - z[..., 1::2])
+
+    h = relu(affine(trunk.conv1, x.permute(0, 3, 1, 2) / 255))
+    h = functional.pad(relu(pool(affine(trunk.conv2, h))), (1, 0, 1, 0))
+    h = relu(pool(affine(trunk.conv4, relu(affine(trunk.conv3, h)))))
+    logits = affine(model[3], relu(affine(model[1], h.permute(0, 2, 3, 1).flatten(1))))
+    return logits, torch.cat(neurons, 1)
+
+
+def baseline(images: Any) -> dict[str, float]:
+    """Walk the same boundary with a whole pass of three channels, in torch, at every step."""
+    model, plane = load_cnn(BOOKS).model.double(), plane_through(images)
+    s, left, right = hs.skelex_line(model, *images[:2], threads=2, progress=False).changes[0]
+    point, ties = np.array([s, 0.0]), []
+
+    def step() -> None:
+        x = torch.tensor(np.stack([plane.embed(point)[0], plane.u, plane.v]))
+        logits, neurons = three_channels(model, x)
+        tie, dx, dy = (logits[:, left] - logits[:, right]).tolist()
+        heading = np.array([dy, -dx]) / np.hypot(dx, dy)
+        distances = -neurons[0] / (torch.tensor(heading) @ neurons[1:])
+        point[:] += (float(distances[distances > 0].min()) + 1e-12) * heading
+        ties.append(abs(tie))
+
+    step()
+    taken = seconds(lambda: [step() for _ in range(BASELINE_STEPS)])
+    return {"steps": BASELINE_STEPS, "seconds": taken, "worst_tie": max(ties)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default="runs/results/cnns.json")
+    parser.add_argument("--resnet20", type=Path, help="an ONNX file; it is left out without one")
+    parser.add_argument("--data-dir")
+    parser.add_argument("--download", action="store_true")
+    arguments = parser.parse_args()
+    _, test = load_cifar10(data_folder(arguments.data_dir), arguments.download)
+    images = test.inputs[[0, 1, 4]].double().numpy()
+    networks = {"book": BOOKS} | ({"resnet20": arguments.resnet20} if arguments.resnet20 else {})
+    results = {"baseline": alone(baseline, images)}
+    results["jobs"] = [
+        alone(timed, job, name, path, images)
+        for name, path in networks.items()
+        for job in ("window", "refusal", "line", "boundary")
+    ]
+    save(arguments.output, results)
+
+
+if __name__ == "__main__":
+    main()
