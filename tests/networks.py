@@ -55,6 +55,16 @@ def integer_layers(rng, sizes, largest=2):
     ]
 
 
+def nearly_coinciding_layers(rng):
+    layers = integer_layers(rng, [2, 8, 6, 4])
+    size = 10 ** rng.uniform(-16, -8)
+    for weight, bias in layers:
+        weight[:2], bias[:2] = weight[2], bias[2]
+        weight += size * rng.normal(size=weight.shape)
+        bias += size * rng.normal(size=bias.shape)
+    return layers
+
+
 def forward(model, points):
     with torch.no_grad():
         return model(torch.tensor(points)).numpy()

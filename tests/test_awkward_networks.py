@@ -13,6 +13,7 @@ from networks import (
     family,
     gaussian_layers,
     integer_layers,
+    nearly_coinciding_layers,
 )
 
 import hyperstrip as hs
@@ -86,12 +87,7 @@ def test_rescaling_neurons_and_the_box_changes_no_count(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_lines_that_nearly_coincide_keep_the_invariants(seed):
     rng, activation = family(seed)
-    layers = integer_layers(rng, [2, 8, 6, 4])
-    size = 10 ** rng.uniform(-16, -8)
-    for weight, bias in layers:
-        weight[:2], bias[:2] = weight[2], bias[2]
-        weight += size * rng.normal(size=weight.shape)
-        bias += size * rng.normal(size=bias.shape)
+    layers = nearly_coinciding_layers(rng)
     check_invariants(build(layers, activation), UNIT)
 
 

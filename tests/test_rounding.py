@@ -140,6 +140,15 @@ def test_restriction_keeps_degenerate_networks_exact(seed, monkeypatch):
     assert len(restricted.linear_regions()) == len(whole.linear_regions())
 
 
+@pytest.mark.parametrize("seed", [40, 90, 110])
+def test_neurons_that_are_zero_only_by_cancellation(seed):
+    rng = np.random.default_rng(seed)
+    layers = [(0.7 * np.sign(w), 0 * b) for w, b in gaussian_layers(rng, [2, 4, 4, 4, 4])]
+    model, box = build(layers), ((0, 2), (-1, 1))
+    values = hs.skelex(model, box).evaluate(sample(box))
+    np.testing.assert_allclose(values, forward(model, sample(box)), atol=1e-14)
+
+
 def test_two_classes_that_barely_differ_are_told_apart():
     model = build([([[1, 0], [1, 1e-13], [-1, 0]], [0, 0, 0])])
     assert hs.boundex(hs.skelex(model, UNIT)).polygons[1].area == pytest.approx(1, abs=0.1)

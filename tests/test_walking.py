@@ -19,6 +19,7 @@ from networks import (
     forward,
     gaussian_layers,
     integer_layers,
+    nearly_coinciding_layers,
     sample,
 )
 from torch import nn
@@ -46,11 +47,11 @@ def check_boundary(model, box=UNIT, plane=None, rtol=1e-9, probes=16):
     return decision
 
 
-def check_both_routes(model, box=UNIT, plane=None, rtol=1e-9):
+def check_both_routes(model, box=UNIT, plane=None, rtol=1e-9, may_cut=False):
     """They may differ only by islands: whole polygons that hold no circle of probes' spacing."""
     walked = check_boundary(model, box, plane, rtol)
     whole = hs.boundex(hs.skelex(model, box, plane=plane))
-    assert whole.complete and not walked.complete
+    assert whole.complete and (may_cut or not walked.complete)
     side = np.ptp(box, axis=1).max()
     for label, polygon in whole.polygons.items():
         ours = walked.polygons.get(label, shapely.Polygon())
@@ -129,6 +130,22 @@ def test_deep_networks(seed):
     layers = gaussian_layers(np.random.default_rng(seed), [2, *[16] * 60, 3])
     model = build([(weight, 0 * bias) for weight, bias in layers])
     check_both_routes(model)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_lines_that_nearly_coincide(seed):
+    rng, activation = family(seed)
+    check_both_routes(build(nearly_coinciding_layers(rng), activation), rtol=1e-7, may_cut=True)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:6])
+def test_steep_networks(seed):
+    rng, points = np.random.default_rng(seed), sample(UNIT)
+    model = build(integer_layers(rng, [2, *[8] * 6, 3], largest=127), "hardtanh")
+    labels = hs.boundex(model, UNIT).classify(points)
+    assert (labels == forward(model, points).argmax(1)).all()
+    line = hs.skelex_line(model, *points[:2])
+    np.testing.assert_allclose(line.values[[0, -1]], forward(model, points[:2]), atol=1e-6)
 
 
 def test_threads_do_not_change_the_result():

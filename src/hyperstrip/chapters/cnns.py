@@ -15,6 +15,11 @@ from hyperstrip.files import write_atomically
 
 FORMAT = 1
 ACTIVATIONS = ("relu", "cone", "identity")
+#: What each of a line's layers is. A pooling window takes two rounds, and its ReLU comes after.
+LAYERS = (
+    *("convolution 1", "pooling 1", "pooling 1", "convolution 2"),
+    *("convolution 3", "pooling 2", "pooling 2", "convolution 4", "dense layer"),
+)
 CLASS_NAMES = (
     *("airplane", "automobile", "bird", "cat", "deer"),
     *("dog", "frog", "horse", "ship", "truck"),

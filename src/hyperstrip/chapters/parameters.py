@@ -58,6 +58,8 @@ PARAMETERS: dict[str, tuple[Converter, str]] = {
     "activations": (_set_of(canonical_name), "the activations to draw"),
     "betas": (_set_of(parsing.positive), "exponents of the parameterized cone"),
     "points": (_up_to(10**7), "how many random points are classified, at most 10,000,000"),
+    "planes": (_up_to(20), "how many planes through CIFAR-10 test images, at most 20"),
+    "lines": (partial(parsing.whole, least=2, most=1000), "how many lines between test images"),
     "model": (_optional(_path), "an ONNX file; the book's example if left out"),
     "box": (parsing.box, "`x0,x1,y0,y1`"),
     "origin": (

@@ -91,3 +91,12 @@ def share_interval(successes: Iterable[object]) -> str:
     trials = [bool(success) for success in successes]
     low, high = stats.binomtest(sum(trials), len(trials)).proportion_ci(method="wilson")
     return f"{100 * np.mean(trials):.0f}% ({100 * low:.0f} to {100 * high:.0f})"
+
+
+def mean_interval(values: Iterable[float], form: str = ",.0f") -> str:
+    """A mean with its 95% t interval, such as '1,200 (1,100 to 1,300)'."""
+    sample = np.array(list(values), float)
+    if len(sample) < 2 or not np.ptp(sample):
+        return format(sample[0], form) if len(sample) else "none"
+    low, high = stats.ttest_1samp(sample, 0).confidence_interval(1 - _LEVEL)
+    return f"{sample.mean():{form}} ({low:{form}} to {high:{form}})".replace("-", "−")

@@ -16,6 +16,7 @@ from hyperstrip.geometry.crew import Crew, too_many
 from hyperstrip.geometry.decision import Decision
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.enclosing import enclose
+from hyperstrip.geometry.engine import SQUARE
 from hyperstrip.geometry.lattice import Stretch
 from hyperstrip.network.cell import Cell
 from hyperstrip.network.graph import Network
@@ -24,6 +25,7 @@ from hyperstrip.network.program import Program, compile_network
 
 # A survey walks this many steps from this many places.
 _SURVEY_STEPS, _SURVEYED = 32, 12
+_HOP, _MOST_HOPS = 1e-9, 100
 
 
 def follow_boundary(
@@ -92,11 +94,16 @@ class _Search:
         """For each change of class on the stretch, the edges that leave it."""
         heading = (1.0, 0.0) if stretch.line >= self.ticks.shape[1] else (0.0, 1.0)
         start = *lattice.point_on(self.ticks, stretch.line, stretch.start), *heading
-        length, steps = stretch.end - stretch.start, tally[0]
+        return self._edges_along(cell, start, stretch.end - stretch.start, tally)
+
+    def _edges_along(
+        self, cell: Cell, start: tuple[float, ...], length: float, tally: Ints
+    ) -> list[Floats]:
+        steps, found = tally[0], []
         rows = walking.line(self.program, cell, start, length, self.limit, tally)
-        tally[0], found = steps, []
+        tally[0] = steps  # these are no pieces of the boundary
         for row in rows[1:][np.diff(rows[:, 2]) != 0]:
-            x, y = lattice.point_on(self.ticks, stretch.line, stretch.start + row[0])
+            x, y = start[0] + row[0] * start[2], start[1] + row[0] * start[3]
             error = row[3 + len(self.program.classes) + int(row[2])]
             if len(edges := walking.edges_at(self.program, cell, x, y, error)):
                 found.append(edges)
@@ -131,12 +138,41 @@ class _Search:
         if np.median(self.crew.map(density, some)) * length > 2 * self.limit:
             raise self._too_many()
 
+    def _hop(self, cell: Cell, point: Floats, classes: Floats, tally: Ints) -> Floats:
+        """Where a boundary goes on that rounding has hidden at this point.
+
+        It is the one place where the boundary leaves a tiny square around the point.
+        """
+        corners = point + _HOP * SQUARE @ [[0.8, 0.6], [-0.6, 0.8]]
+        sides = np.roll(corners, -1, axis=0) - corners
+        found = [
+            edges
+            for corner, side in zip(corners, sides / (2 * _HOP), strict=True)
+            for edges in self._edges_along(cell, (*corner, *side), 2 * _HOP, tally)
+        ]
+        onward = [
+            edge
+            for edges in found
+            for edge in edges
+            if (edge[4:] == classes).all() and edge[2:4] @ (edge[:2] - point) > 0
+        ]
+        if len(found) != 2 or len(onward) != 1 or abs(corners).max() >= 1:
+            raise guard.lost_boundary()
+        return onward[0]
+
     def _follow(self, atlas: Atlas, ways: list[Way]) -> None:
         def walk(cell: Cell, way: Way, tally: Ints) -> tuple[Floats, int, Floats]:
-            result = walking.arc(self.program, cell, way.edge, self.ticks, self.limit + 1, tally)
-            if result[1] == walking.LOST:
-                raise guard.lost_boundary()
-            return result
+            edge, parts = way.edge, []
+            for _ in range(_MOST_HOPS):
+                corners, kind, edges = walking.arc(
+                    self.program, cell, edge, self.ticks, self.limit + 1, tally
+                )
+                parts.append(corners)
+                if kind != walking.LOST:
+                    return np.concatenate(parts), kind, edges
+                edge = self._hop(cell, corners[-1], edge[4:], tally)
+                parts.append(edge[None, :2])
+            raise guard.lost_boundary()
 
         def watch() -> None:
             if self.crew.steps > self.limit:

@@ -1,5 +1,6 @@
 """BoundEx: from a skeleton, or from a model, to the polygons on which each class wins."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from hyperstrip.geometry.decision import Decision
 from hyperstrip.geometry.domain import Box, Plane, frame_of
 from hyperstrip.geometry.mesh import Mesh
 from hyperstrip.geometry.repair import repair
-from hyperstrip.geometry.skeleton import Skeleton
+from hyperstrip.geometry.skeleton import Skeleton, skeleton_of
 from hyperstrip.geometry.tournament import split_by_winner
 from hyperstrip.network.importing import Model, import_network
 
@@ -40,7 +41,8 @@ def boundex(
     Given a model and a box in place of a skeleton, it follows the boundary and skips the other
     cells, which puts whole planes of a CNN within reach. It starts wherever the class changes on
     a lattice of forward passes. **An island that lies between those probes can be missed**, so
-    such a decision's ``complete`` is False.
+    such a decision's ``complete`` is False. If rounding hides the way, as it can in a very steep
+    network, it makes the skeleton after all, where that is small enough.
 
     :param skeleton: what :func:`skelex` returned, or a model that it would take. The other
         arguments are for a model, and those not listed here mean what they do there.
@@ -72,7 +74,13 @@ def boundex(
     threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
     limit = parsing.count(max_pieces, "max_pieces")
     imported = import_network(skeleton, frame_of(area, plane), select)
-    return follow_boundary(imported, area, probes, limit, threads, progress)
+    try:
+        return follow_boundary(imported, area, probes, limit, threads, progress)
+    except guard.BeyondFloat64:
+        # Cutting copes with lines that nearly coincide, and with steepness, better than walking.
+        with suppress(HyperstripError):
+            return _from_skeleton(skeleton_of(imported, area, None, threads, progress))
+        raise
 
 
 def _from_skeleton(skeleton: Skeleton) -> Decision:
@@ -80,8 +88,7 @@ def _from_skeleton(skeleton: Skeleton) -> Decision:
     if skeleton.outputs == 1:
         mesh = replace(mesh, values=np.insert(mesh.values, [0, 1], 0, axis=1))
     guard.check_gaps(skeleton.samples)
-    # Errors are allowed for generously, which can take two close classes for tied ones.
-    for share in (1, 2**-6, 2**-12):
+    for share in guard.TIE_SHARES:
         values = mesh.values * np.repeat([1, share], classes) if share < 1 else mesh.values
         decision = _merge(split_by_winner(replace(mesh, values=values), box), box, classes)
         labels = decision.classify(box.from_unit(skeleton.samples.points))

@@ -6,11 +6,18 @@ from hyperstrip.arrays import Floats, Ints, Mask
 from hyperstrip.errors import HyperstripError
 from hyperstrip.network.importing import Samples
 
+#: Errors are allowed for generously, which can take two close classes for tied ones. So if the
+#: classes come out wrong, they are compared again within these shares of their errors.
+TIE_SHARES = (1.0, 2**-6, 2**-12)
 _CURE = "Try a smaller box, or rescale the model."
 
 
+class BeyondFloat64(HyperstripError):
+    """Rounding has spoilt a result."""
+
+
 def beyond_float64(why: str) -> HyperstripError:
-    return HyperstripError(f"this network is beyond float64 on this box: {why}. {_CURE}")
+    return BeyondFloat64(f"this network is beyond float64 on this box: {why}. {_CURE}")
 
 
 def check_values(values: Floats, errors: Floats, samples: Samples) -> None:
@@ -21,7 +28,8 @@ def check_values(values: Floats, errors: Floats, samples: Samples) -> None:
     typical = np.sort(samples.errors, 0)[len(values) // 2]
     small = 1e-6 * np.ptp(samples.outputs, axis=0) + 4 * typical
     if whole := np.ptp(samples.outputs):
-        small = np.minimum(small, 1e-4 * whole + 1e-12 * abs(samples.outputs).max(initial=1))
+        small = np.minimum(small, 1e-4 * whole)
+    small += 1e-12 * abs(samples.outputs).max(initial=1)
     if not (misses <= np.minimum(explained, small)).all():
         raise beyond_float64(f"its map misses its forward pass by up to {misses.max():.2g}")
 

@@ -13,6 +13,7 @@ from hyperstrip.geometry.crew import MAX_PIECES, Crew, too_many
 from hyperstrip.geometry.domain import as_floats, frame_between
 from hyperstrip.network.cell import Cell
 from hyperstrip.network.frame import spread
+from hyperstrip.network.graph import Network
 from hyperstrip.network.importing import Model, import_network
 from hyperstrip.network.program import Program, compile_network
 
@@ -50,27 +51,33 @@ def skelex_line(
     limit = parsing.count(max_pieces, "max_pieces")
     imported = import_network(model, frame_between(a, b), select)
     network, samples = imported.network, imported.samples
-    rows = _walk(compile_network(network), limit, threads, progress)
+    guard.check_gaps(samples)
+    program, at = compile_network(network), (samples.points[:, 0] + 1) / 2
+    for share in guard.TIE_SHARES:
+        rows = _walk(program._replace(tie_share=share), limit, threads, progress)
+        labels = rows[np.searchsorted(rows[:, 0], at) - 1, 2].astype(np.int64)
+        if not (wrong := guard.wrong_classes(labels, samples)).any():
+            line, errors = _line_of(rows, network)
+            if len(line.knots) - 1 > limit:
+                raise _too_many(limit)
+            guard.check_values(line.evaluate(at), _interpolate(at, line.knots, errors), samples)
+            return line
+    raise guard.disagreement(wrong)
 
+
+def _line_of(rows: Floats, network: Network) -> tuple["LineSkeleton", Floats]:
+    """The result, and the errors of its values."""
     t, layers, labels = rows[:, 0], rows[:, 1].astype(np.int64), rows[:, 2].astype(np.int64)
     layers[[0, -1]] = -1
     knots = np.union1d(np.flatnonzero(layers >= 0), [0, len(t) - 1])
     knots = knots[np.diff(t[knots], prepend=-1) > 0]
-    if len(knots) - 1 > limit:
-        raise _too_many(limit)
     values, errors = (part[knots, -network.sizes[-1] :] for part in np.hsplit(rows[:, 3:], 2))
     turns = np.flatnonzero(np.diff(labels[:-1])) + 1
     changes = zip(
         t[turns].tolist(), labels[turns - 1].tolist(), labels[turns].tolist(), strict=True
     )
     line = LineSkeleton(t[knots], values, layers[knots], tuple(changes), network.logits_of)
-
-    at = (samples.points[:, 0] + 1) / 2
-    guard.check_values(line.evaluate(at), _interpolate(at, line.knots, errors), samples)
-    guard.check_gaps(samples)
-    if (wrong := guard.wrong_classes(labels[np.searchsorted(t, at) - 1], samples)).any():
-        raise guard.disagreement(wrong)
-    return line
+    return line, errors
 
 
 def _too_many(limit: int) -> HyperstripError:

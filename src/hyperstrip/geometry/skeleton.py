@@ -21,7 +21,7 @@ from hyperstrip.geometry.sampling import values_at
 from hyperstrip.geometry.survey import far_too_many
 from hyperstrip.geometry.tessellation import Tessellation
 from hyperstrip.network import rounding
-from hyperstrip.network.importing import Model, Samples, import_network
+from hyperstrip.network.importing import Imported, Model, Samples, import_network
 from hyperstrip.network.restriction import restrict
 
 MAX_CELLS = 5_000_000
@@ -68,6 +68,12 @@ def skelex(
     threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
     limit = None if max_cells is None else parsing.count(max_cells, "max_cells")
     imported = import_network(model, frame_of(area, plane), select)
+    return skeleton_of(imported, area, limit, threads, progress)
+
+
+def skeleton_of(
+    imported: Imported, area: Box, limit: int | None, threads: int, progress: bool
+) -> "Skeleton":
     network, samples, measured = imported.network, imported.samples, imported.bounds
     limit = limit or MAX_CELLS * _FEW_OUTPUTS // max(_FEW_OUTPUTS, network.sizes[-1])
 

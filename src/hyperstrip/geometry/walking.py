@@ -46,7 +46,7 @@ def _face(program: Any, cell: Any, x: float, y: float) -> None:
 @inner
 def _lead(program: Any, cell: Any, label: int, over: int) -> tuple[float, float, float, float]:
     a, b = read(cell, program.classes[label]), read(cell, program.classes[over])
-    return a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] + b[3]
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2], (a[3] + b[3]) * program.tie_share
 
 
 @inner

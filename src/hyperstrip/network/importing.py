@@ -109,7 +109,9 @@ class _Reader:
         count = int(np.clip(_BUDGET / network.cost, _FEWEST_POINTS, _MOST_POINTS))
         points = spread(count, graph.dimensions)
         ours = rounding.measure(network, points)
-        errors = ours.errors + rounding.FOLDED * np.abs(scores.offset)
+        # Now and then a random error is small by chance, so none counts as far below the usual.
+        errors = np.maximum(ours.errors, np.sort(ours.errors, 0)[count // 2] / 4)
+        errors += rounding.FOLDED * np.abs(scores.offset)
         expected = self._check(self.frame.embed(points), name, scores, ours.outputs, errors)
         tracer.warn()
         return Imported(network, Samples(points, expected, errors), ours.bounds)

@@ -122,16 +122,19 @@ def bend(z: Any, rows: Any, function: Any, places: Any, out: Any) -> None:
                 slope[j], intercept[j] = s if beyond else old_s, c if beyond else old_c
         for j in range(size):
             out[n, 0, j] = slope[j] * z[row, 0, j] + intercept[j]
-        if channels == 3 and not places.shape[1]:
-            # Within its error of a breakpoint, a neuron may be on the steeper side.
-            for b in range(len(breakpoints)):
-                for j in range(size):
-                    near = abs(here[j] - breakpoints[b, j]) <= abs(z[row, 1, j]) + abs(z[row, 2, j])
-                    steeper = max(abs(slopes[b, j]), abs(slopes[b + 1, j]))
-                    slope[j] = steeper if near & (steeper > abs(slope[j])) else slope[j]
         for channel in range(1, channels):
             for j in range(size):
                 out[n, channel, j] = slope[j] * z[row, channel, j]
+        if channels != 3 or places.shape[1]:
+            continue
+        # Within its error of a breakpoint a neuron may be on either side, whatever side its
+        # twins are on. So its error is the steeper side's, in a direction of its own.
+        for b in range(len(breakpoints)):
+            for j in range(size):
+                error = abs(z[row, 1, j]) + abs(z[row, 2, j])
+                if abs(here[j] - breakpoints[b, j]) < error:
+                    error *= max(abs(slopes[b, j]), abs(slopes[b + 1, j]))
+                    out[n, 1, j], out[n, 2, j] = error * np.cos(j * j), error * np.sin(j * j)
 
 
 @compiled

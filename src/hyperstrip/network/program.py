@@ -30,6 +30,7 @@ class Program(NamedTuple):
     functions: Floats  # (8, neurons): two breakpoints, three slopes and three intercepts
     neurons: Ints  # (3, neurons): the slot of its input, its block, and its bend's turn
     classes: Ints  # the slots of the scores; a single output is class 1's, against zero
+    tie_share: float = 1.0  # of their errors, within which two scores are tied
 
 
 def compile_network(network: Network) -> Program:
