@@ -260,7 +260,13 @@ def closed_over(model):
     return outer
 
 
+@dataclass(frozen=True, slots=True)
+class Settings:
+    width: int = 6
+
+
 def locked(model):
+    model.settings = Settings()
     model.lock, model.file = threading.Lock(), open(__file__)  # noqa: SIM115, PTH123
     model.file.close()
     return model

@@ -28,7 +28,7 @@ import hyperstrip as hs
 from hyperstrip.geometry import walking
 from hyperstrip.geometry.random_networks import random_network
 
-SAWTOOTH = build([([[2.0]], [-1])] * 40 + [([[1.0]], [-0.5])], "abs")
+SAWTOOTH = build([([[2.0]], [-1])] * 28 + [([[1.0]], [-0.5])], "abs")
 
 
 def scores_on(model, plane, points):

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 Undo = list[Callable[[], None]]
@@ -60,12 +61,12 @@ def _remember(value: Any, undo: Undo) -> Iterable[Any]:
     if isinstance(value, tuple):
         return value
     if isinstance(value, Tensor):  # its entries are safe, but assigning to .data is no operator
-        if not nn.parameter.is_lazy(value) and not value.is_inference():
-            undo.append(functools.partial(setattr, value, "data", value.data))
+        if type(value) is Tensor and not value.is_meta and value.layout == torch.strided:
+            undo.append(functools.partial(_restore_data, value, value.data))
         return ()
     if isinstance(value, np.ndarray):
         if value.flags.writeable and value.nbytes <= _LARGEST_ARRAY:
-            undo.append(functools.partial(np.copyto, value, value.copy()))
+            undo.append(functools.partial(_restore_array, value, value.copy()))
         return ()
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
@@ -98,7 +99,7 @@ def _remember_names(owner: Any, names: Iterable[str], undo: Undo) -> list[Any]:
     for name in names:
         with suppress(AttributeError, ValueError):  # it has no value yet
             held.append(getattr(owner, name))
-            undo.append(functools.partial(setattr, owner, name, held[-1]))
+            undo.append(functools.partial(_restore_name, owner, name, held[-1]))
     return held
 
 
@@ -118,6 +119,21 @@ def _remember_variables(function: types.FunctionType, undo: Undo) -> list[Any]:
                 ]
                 held += _remember_names(owner, data, undo)
     return held
+
+
+def _restore_name(owner: Any, name: str, before: Any) -> None:
+    if getattr(owner, name, None) is not before:
+        setattr(owner, name, before)
+
+
+def _restore_data(tensor: Tensor, before: Tensor) -> None:
+    if (tensor.data_ptr(), tensor.shape) != (before.data_ptr(), before.shape):
+        tensor.data = before
+
+
+def _restore_array(now: np.ndarray, before: np.ndarray) -> None:
+    if now.tobytes() != before.tobytes():
+        np.copyto(now, before)
 
 
 def _same(these: Any, those: Any) -> bool:
