@@ -22,7 +22,7 @@ _COLOURS = (
 )
 _IMAGES = [(0, 0), (1, 0), (0, 1)]
 _HALO = [patheffects.withStroke(linewidth=2, foreground="white")]
-_ROOM_FOR_A_NAME = 0.075  # the radius of a circle that fits, as a share of the side
+_ROOM_FOR_A_NAME = 0.032  # half of its height, as a share of the side
 
 
 def plot_stored_map(ax: Axes, result: Mapping[str, Any], names: Sequence[str]) -> None:
@@ -34,14 +34,21 @@ def plot_stored_map(ax: Axes, result: Mapping[str, Any], names: Sequence[str]) -
         parts = shapely.get_parts(shapely.from_wkt(text))
         fill(ax, parts, [to_rgb(_COLOURS[int(label)])])
         draw_lines(ax, shapely.boundary(shapely.multipolygons(parts)), linewidth=0.6)
-        valid = shapely.make_valid(shapely.multipolygons(parts), method="structure")
-        free = valid.difference(shapely.multipoints(_IMAGES).buffer(0.08)) if x1 - x0 > 1 else valid
-        widest = shapely.maximum_inscribed_circle(free) if free.area else free
-        if widest.length > _ROOM_FOR_A_NAME * (x1 - x0):
-            style = {"ha": "center", "va": "center", "size": 8.5, "path_effects": _HALO}
-            ax.text(*widest.coords[0], names[int(label)], **style)
+        _name_region(ax, shapely.multipolygons(parts), names[int(label)], x1 - x0)
     ax.set(xlim=(x0, x1), ylim=(y0, y1), aspect="equal", xticks=[], yticks=[])
     ax.spines[:].set_visible(True)
+
+
+def _name_region(ax: Axes, region: Any, name: str, side: float) -> None:
+    """Write the name where the widest ellipse of its shape fits, unless that is too small."""
+    free, stretch = shapely.make_valid(region, method="structure"), [0.5 + 0.45 * len(name), 1]
+    if side > 1:  # the whole plane, on which the images are marked
+        free = free.difference(shapely.multipoints(_IMAGES).buffer(0.07))
+    if free.area:
+        radius = shapely.maximum_inscribed_circle(shapely.transform(free, lambda xy: xy / stretch))
+        if radius.length > _ROOM_FOR_A_NAME * side:
+            x, y = np.multiply(radius.coords[0], stretch)
+            ax.text(x, y, name, ha="center", va="center", size=8.5, path_effects=_HALO)
 
 
 def mark_images(ax: Axes) -> None:
@@ -69,7 +76,7 @@ def plot_planes(
     figure.legend(handles=class_key(names), loc="outside upper center", ncols=5, fontsize=9)
     grid = []
     for part, row in zip(figure.subfigures(len(rows), squeeze=False).flat, rows, strict=True):
-        part.supxlabel(name_images(next(iter(row.values())), names), size=10)
+        part.suptitle(name_images(next(iter(row.values())), names), size=10, weight="bold")
         grid.append(list(part.subplots(1, len(row), squeeze=False).flat))
         for ax, (title, result) in zip(grid[-1], row.items(), strict=True):
             plot_stored_map(ax, result, names)
