@@ -99,6 +99,10 @@ def baseline(images: Any) -> dict[str, float]:
     return {"steps": BASELINE_STEPS, "seconds": taken, "worst_tie": max(ties)}
 
 
+def three_images(data_dir: str | None, download: bool) -> Any:
+    return load_cifar10(data_folder(data_dir), download)[1].inputs[[0, 1, 4]].double().numpy()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default="runs/results/cnns.json")
@@ -106,8 +110,8 @@ def main() -> None:
     parser.add_argument("--data-dir")
     parser.add_argument("--download", action="store_true")
     arguments = parser.parse_args()
-    _, test = load_cifar10(data_folder(arguments.data_dir), arguments.download)
-    images = test.inputs[[0, 1, 4]].double().numpy()
+    # Not in this process, since its children would inherit its peak memory.
+    images = alone(three_images, arguments.data_dir, arguments.download)
     networks = {"book": BOOKS} | ({"resnet20": arguments.resnet20} if arguments.resnet20 else {})
     results = {"baseline": alone(baseline, images)}
     results["jobs"] = [

@@ -1,4 +1,4 @@
-"""Time SkelEx and BoundEx, beside regioncam. Run it on an idle machine; it takes four minutes.
+"""Time SkelEx and BoundEx, beside regioncam. Run it on an idle machine; it takes five minutes.
 
 python benchmarks/geometry.py --output data/results/geometry.json
 """

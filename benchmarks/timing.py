@@ -50,7 +50,7 @@ def alone(function: Callable[..., Any], *arguments: Any) -> Any:
         os.environ[f"{library}_NUM_THREADS"] = "1"
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         result = pool.submit(function, *arguments).result()
-    print(function.__name__, result, flush=True)
+    print(function.__name__, getattr(result, "shape", result), flush=True)
     return result
 
 
