@@ -2,7 +2,7 @@
 
 python benchmarks/cnns.py --resnet20 resnet20.onnx --output data/results/cnns.json
 
-Run it on an idle machine. The book's CNN takes two minutes, and ResNet-20 about twenty more.
+Run it on an idle machine. The book's CNN takes a minute, and ResNet-20 about ten more.
 """
 
 import argparse
