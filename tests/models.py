@@ -54,12 +54,12 @@ def inputs_on(plane, count=400):
     return points, points if plane is None else plane.embed(points)
 
 
-def check(skeleton, model, plane=None, tolerance=1e-10, count=400):
+def check(skeleton, model, plane=None, tolerance=1e-10, count=400, bent=True):
     """Compare the skeleton's values and its cells' maps with the model's forward pass."""
     points, inputs = inputs_on(plane, count)
     with torch.no_grad():
         expected = copy.deepcopy(model).double().eval()(torch.tensor(inputs)).reshape(count, -1)
-    assert len(skeleton.cells) > 1
+    assert len(skeleton.cells) > 1 or not bent
     np.testing.assert_allclose(skeleton.evaluate(points), expected, atol=tolerance)
     tiles = skeleton.linear_regions()
     point, tile = shapely.STRtree(tiles.polygons).query(shapely.points(points), "intersects")

@@ -47,7 +47,7 @@ def test_integer_weights_match_rational_arithmetic(seed):
     check_against_rationals(integer_layers(rng, sizes, rng.integers(1, 4)), UNIT, activation)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 84, 133}))  # in those two, errors nearly cancel
 def test_integer_weights_in_a_far_box_match_rational_arithmetic(seed):
     rng, activation = family(seed)
     layers, far = integer_layers(rng, [2, 4, 3, 3]), 10.0 ** rng.integers(2, 7)

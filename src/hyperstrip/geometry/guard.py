@@ -5,6 +5,7 @@ import numpy as np
 from hyperstrip.arrays import Floats, Ints, Mask
 from hyperstrip.errors import HyperstripError
 from hyperstrip.network.importing import Samples
+from hyperstrip.network.rounding import MARGIN
 
 #: Errors are allowed for generously, which can take two close classes for tied ones. So if the
 #: classes come out wrong, they are compared again within these shares of their errors.
@@ -23,7 +24,7 @@ def beyond_float64(why: str) -> HyperstripError:
 def check_values(values: Floats, errors: Floats, samples: Samples) -> None:
     """values and their errors are a result's, at the samples' points."""
     misses = abs(values - samples.outputs)
-    explained = 4 * (errors + samples.errors)
+    explained = MARGIN * (errors + samples.errors)
     # Rounding can explain any miss in a steep enough network, but that makes no map of it.
     typical = np.sort(samples.errors, 0)[len(values) // 2]
     small = 1e-6 * np.ptp(samples.outputs, axis=0) + 4 * typical

@@ -170,7 +170,7 @@ class _Reader:
             return np.concatenate([forward(batch) for batch in filled])[: len(inputs)]
 
         def agrees(expected: Floats) -> bool:
-            return bool((abs(ours - expected) <= 2 * errors).all())
+            return bool((abs(ours - expected) <= rounding.MARGIN * errors).all())
 
         try:
             expected = in_batches(self.source.batch or len(inputs))

@@ -22,6 +22,8 @@ from hyperstrip.network.stages import Stage, stages
 RELATIVE = 2.0**-43
 #: The same for the constants that were folded into a bias, such as the centre of a far box.
 FOLDED = 2.0**-49
+#: A check allows this many times an error, since random errors can nearly cancel.
+MARGIN = 32
 
 
 @lru_cache(maxsize=1024)
