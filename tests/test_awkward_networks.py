@@ -68,7 +68,7 @@ def test_dead_duplicate_and_zero_neurons_match_rational_arithmetic(seed):
     check_against_rationals(layers, UNIT, activation)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 211}))  # there, twins' errors cancel exactly
 def test_rescaling_neurons_and_the_box_changes_no_count(seed):
     rng = np.random.default_rng(seed)
     layers = (integer_layers if seed % 2 else gaussian_layers)(rng, [2, 6, 5, 5, 3])

@@ -103,8 +103,9 @@ def _nonzero_columns(gains: Any, live: Any) -> int:
 def bend(z: Any, rows: Any, function: Any, places: Any, out: Any) -> None:
     """A Bend of the first columns of z[rows].
 
-    If there are places, the channels are affine maps, (1, x, y), and each row's pieces are
-    those that hold at its place. If not, three channels are a value and its errors.
+    If there are places, the channels are affine maps, (1, x, y), perhaps with the gradient's
+    errors, and each row's pieces are those that hold at its place.
+    If not, three channels are a value and its errors.
     """
     (channels, size), (breakpoints, slopes, intercepts) = out.shape[1:], function
     slope, intercept, here = np.empty(size), np.empty(size), np.empty(size)
@@ -125,6 +126,13 @@ def bend(z: Any, rows: Any, function: Any, places: Any, out: Any) -> None:
         for channel in range(1, channels):
             for j in range(size):
                 out[n, channel, j] = slope[j] * z[row, channel, j]
+        if channels == 5 and places.shape[1]:
+            # A gradient that is all error gets a direction of its own, for the reason below.
+            for j in range(size):
+                error = abs(out[n, 3, j]) + abs(out[n, 4, j])
+                if abs(out[n, 1, j]) + abs(out[n, 2, j]) < error:
+                    error = np.hypot(out[n, 3, j], out[n, 4, j])
+                    out[n, 3, j], out[n, 4, j] = error * np.cos(j * j), error * np.sin(j * j)
         if channels != 3 or places.shape[1]:
             continue
         # Within its error of a breakpoint a neuron may be on either side, whatever side its
