@@ -18,6 +18,11 @@ from hyperstrip.network.stages import stages
 _BATCH_BYTES = 2**22
 
 
+def forks_among(forks: Ints, cells: Ints) -> Ints:
+    """The forks of these increasing cells, once those between them are left out."""
+    return np.minimum.reduceat(forks[: cells.max(initial=0) + 1], np.append(0, cells[:-1] + 1))
+
+
 @dataclass(frozen=True, eq=False)
 class CellMaps:
     network: Network
@@ -45,9 +50,7 @@ class CellMaps:
         visit = partial(rounding.add_gradient_errors, self.network) if errors else None
         size = max(8, _BATCH_BYTES // (8 * channels * max(stage.width for stage in route)))
         result = np.empty((len(cells), channels, self.network.sizes[-1]))
-        forks = np.minimum.reduceat(
-            self.forks[: cells.max(initial=0) + 1], np.append(0, cells[:-1] + 1)
-        )
+        forks = forks_among(self.forks, cells)
         areas = np.maximum(self.areas[cells], 1e-100)
         moments = np.column_stack([self.centres[cells] * areas[:, None], areas])
         start = np.array([[[0, 0], [1, 0], [0, 1], [rounding.RELATIVE, 0], [0, rounding.RELATIVE]]])

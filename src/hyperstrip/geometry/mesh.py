@@ -85,11 +85,6 @@ class Mesh:
         return faces[found >= 0], found[found >= 0]
 
 
-def as_complex(points: Floats) -> Any:
-    """Each point as one number, which numpy can sort and compare."""
-    return points[:, 0] + 1j * points[:, 1]
-
-
 def concatenate(meshes: Sequence[Mesh]) -> Mesh:
     first_vertex = np.cumsum([0, *(len(mesh.points) for mesh in meshes)])
     sizes = np.concatenate([np.diff(mesh.offsets) for mesh in meshes])

@@ -1,16 +1,17 @@
 """Remove the rare cell that rounding its vertices has flattened or twisted."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import shapely
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from hyperstrip.arrays import Ints
+from hyperstrip.arrays import Floats, Ints
 from hyperstrip.geometry import kernels
 from hyperstrip.geometry.domain import Box
-from hyperstrip.geometry.mesh import Mesh, as_complex
+from hyperstrip.geometry.mesh import Mesh
 
 # In units of the spacing of floats. A cell whose corners are all sharper is surely sound.
 _SAFE_HEIGHT = 4
@@ -47,9 +48,14 @@ def _broken_cells(mesh: Mesh, box: Box) -> Ints:
     return np.flatnonzero(suspect)[~sound]
 
 
+def _as_complex(points: Floats) -> Any:
+    """Each point as one number, which numpy can sort and compare."""
+    return points[:, 0] + 1j * points[:, 1]
+
+
 def _contract(mesh: Mesh, edges: Ints, box: Box) -> Mesh:
     """Make the two ends of each edge one vertex, which stays on the box if either was."""
-    _, first, vertex = np.unique(as_complex(mesh.points), return_index=True, return_inverse=True)
+    _, first, vertex = np.unique(_as_complex(mesh.points), return_index=True, return_inverse=True)
     ends = vertex[mesh.corners[edges]], vertex[mesh.edge_ends[edges]]
     _, group = connected_components(coo_array((np.ones(len(edges)), ends), (len(first),) * 2))
     points = mesh.points[first]
@@ -80,7 +86,7 @@ def _drop_spikes(mesh: Mesh) -> tuple[Mesh, Ints]:
     while True:
         following = np.arange(1, len(mesh.corners) + 1)
         following[mesh.offsets[1:] - 1] = mesh.offsets[:-1]
-        at = as_complex(mesh.points)[mesh.corners]
+        at = _as_complex(mesh.points)[mesh.corners]
         drop = at == at[following]
         if not drop.any():
             drop[following] = at == at[following[following]]

@@ -11,7 +11,7 @@ from hyperstrip import parsing
 from hyperstrip.arrays import Floats
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import guard, kernels
-from hyperstrip.geometry.affine import CellMaps
+from hyperstrip.geometry.affine import CellMaps, forks_among
 from hyperstrip.geometry.domain import Box, Plane, as_points, frame_of
 from hyperstrip.geometry.engine import activation_regions
 from hyperstrip.geometry.mesh import Mesh
@@ -100,8 +100,7 @@ def skeleton_of(
     forks = unit_mesh.tags
     mesh, kept = repair(replace(unit_mesh, points=area.from_unit(unit_mesh.points)), area)
     if len(kept) < len(forks):
-        forks = np.minimum.reduceat(forks[: kept[-1] + 1], np.append(0, kept[:-1] + 1))
-        areas, centres = areas[kept], centres[kept]
+        forks, areas, centres = forks_among(forks, kept), areas[kept], centres[kept]
     values, errors = np.hsplit(values_at(mesh, area.from_unit(samples.points)), 2)
     guard.check_values(values, errors, samples)
     return Skeleton(area, mesh, CellMaps(network, area, centres, areas, forks, progress), samples)
