@@ -14,6 +14,8 @@ from hyperstrip.experiments.tables import STATISTICS
 
 #: What the outcomes mean for a number of epochs.
 SPEED = {"lower": "faster", "higher": "slower"}
+#: Decimal places past these hold only rounding error.
+_PLACES = 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +51,7 @@ def table(
 def _format(value: Any, form: str) -> str:
     """Means of accuracies often end in a 5. Their last bit must not decide how that rounds."""
     if isinstance(value, float) and form.endswith(("f", "%")):
-        value = round(float(value), 10) + 0.0  # Adding turns −0 into 0.
+        value = round(float(value), _PLACES) + 0.0  # Adding turns −0 into 0.
     return format(value, form)
 
 
@@ -96,7 +98,7 @@ def interval(row: pd.Series, unit: float = 100) -> str:
     if pd.isna(row["difference"]):
         return "pending"
     values = unit * row[["difference", "low", "high"]].astype(float)
-    digits = 3 if 1e-10 < values.abs().max() < 0.05 else 1
+    digits = 3 if 0 < round(values.abs().max(), _PLACES) < 0.05 else 1
     difference, low, high = (_format(value, f"+.{digits}f") for value in values)
     spread = f"{low} to {high}"
     if pd.isna(row["low"]):
