@@ -1,5 +1,6 @@
 import http.client
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from hyperstrip import HyperstripError
 from hyperstrip.chapters import plans
 from hyperstrip.cli import main
 from hyperstrip.experiments.checkpoints import checkpoint_path, read_checkpoint
+from hyperstrip.experiments.executors import local_executor
 from hyperstrip.experiments.records import find_records, record_path
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.sweep import sweep
@@ -54,6 +56,17 @@ def test_two_sweeps_on_one_folder_equal_one(data_dir, tmp_path):
     assert [process.wait() for process in processes] == [0, 0]
     assert histories(find_records(tmp_path / "both", specs)) == histories(alone)
     assert len(list((tmp_path / "both" / "imagenette").iterdir())) == len(specs)
+
+
+def test_a_worker_that_keeps_a_large_data_set_is_not_replaced():
+    def work(megabytes):
+        sys.kept = b"x" * (megabytes << 20)
+        time.sleep(1.1)  # loky weighs a worker at most once a second
+        return os.getpid()
+
+    with local_executor(2) as (executor, _):
+        workers = {pid for size in (0, 400, 400, 400) for pid in executor.map(work, [size] * 2)}
+    assert len(workers) <= 2
 
 
 def test_a_recorded_run_is_not_trained_again(data_dir, tmp_path):

@@ -3,6 +3,7 @@
 import multiprocessing.connection
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, Future
@@ -30,7 +31,11 @@ def local_executor(jobs: int) -> Iterator[tuple[Executor, Callable[[], int]]]:
     from loky import ProcessPoolExecutor
 
     lifeline, held = multiprocessing.Pipe(duplex=False)
-    with ProcessPoolExecutor(jobs, initializer=_exit_when_closed, initargs=(lifeline,)) as pool:
+    # loky would take the data that a worker keeps for a leak, and replace it after every epoch.
+    unlimited = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(sys.maxsize)}
+    with ProcessPoolExecutor(
+        jobs, initializer=_exit_when_closed, initargs=(lifeline,), env=unlimited
+    ) as pool:
         try:
             yield pool, lambda: jobs
         except BrokenProcessPool as error:
