@@ -64,7 +64,7 @@ def our_epoch(setup: Setup, sparse: bool = True) -> dict[str, Any]:
     if not sparse:
         from hyperstrip.experiments.sparse_backward import ConvolveAndPool
 
-        ConvolveAndPool.apply = lambda *arguments: torch.max_pool2d(torch.conv2d(*arguments), 2)
+        ConvolveAndPool.apply = lambda x, w, b, key: torch.max_pool2d(torch.conv2d(x, w, b), 2)
     train, test = load_data(TASKS["cifar10"], None, setup)
     few = train[:640], test[:64]
     first, again = (Run(SPEC, few).train_epoch().model for _ in range(2))  # also the warm-up

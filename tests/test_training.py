@@ -57,6 +57,29 @@ def test_gradients_equal_the_textbook_model(images, name):
         assert (ours.grad - theirs.grad).norm() < 2e-3 * theirs.grad.norm()
 
 
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize("name", ["cone", "parabolic-cone"])
+def test_a_trunk_of_cones_takes_shortcuts_that_change_nothing(images, name, bf16):
+    quick = Run(replace(SPEC, trunk_activation=name), images).model.trunk.eval()
+    quick.bf16 = bf16
+    for weight in quick.parameters():
+        weight.data *= 3  # so that every layer passes the peak
+    plain = models.ConvTrunk(lambda: nn.Sequential(activation(name)), bf16).eval()
+    plain.to(memory_format=torch.channels_last).load_state_dict(quick.state_dict())
+    outputs = [trunk(images[0].inputs[:4]) for trunk in (quick, plain)]
+    assert torch.equal(*outputs)
+    for output in outputs:
+        output.sum().backward()
+    for ours, theirs in zip(quick.parameters(), plain.parameters(), strict=True):
+        assert (ours.grad - theirs.grad).norm() < (0.02 if bf16 else 1e-4) * theirs.grad.norm()
+
+
+def test_the_quick_cone_has_cones_gradient_at_the_peak_too():
+    z = torch.tensor([-1, 0, 1e-20, 1 - 1e-7, 1, 1 + 2e-7, 3], requires_grad=True)
+    for cone in (models._QuickCone.apply, activation("cone")):
+        assert torch.autograd.grad(cone(z).sum(), z)[0].tolist() == [1, 1, 1, 1, 0, -1, -1]
+
+
 def test_two_epochs_equal_a_textbook_loop(images, monkeypatch):
     monkeypatch.setattr(models, "_drop_quarter", lambda x: x)
     train, test = images

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import skip_init
 
+from hyperstrip.activations import Cone, ParabolicCone
 from hyperstrip.experiments.spec import RunSpec
 
 #: Makes a new activation layer.
@@ -28,7 +29,7 @@ class ConvTrunk(nn.Module):
         self.conv3 = skip_init(nn.Conv2d, 32, 64, 3)
         self.conv4 = skip_init(nn.Conv2d, 64, 64, 3)
         self.bends, self.bf16 = nn.ModuleList(activation() for _ in range(4)), bf16
-        self.relu = type(self.bends[0]) is nn.ReLU
+        self.kind = type(self.bends[0])
 
     def forward(self, images: Tensor) -> Tensor:
         with torch.autocast(images.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
@@ -38,20 +39,36 @@ class ConvTrunk(nn.Module):
             return self._pooled(3, self.conv4, x).permute(0, 2, 3, 1).flatten(1)
 
     def _bend(self, index: int, x: Tensor) -> Tensor:
-        return x.relu_() if self.relu else self.bends[index](x)
+        if self.kind is Cone and x.requires_grad:
+            return _QuickCone.apply(x)
+        return x.relu_() if self.kind is nn.ReLU else self.bends[index](x)
 
     def _pooled(self, index: int, layer: nn.Conv2d, x: Tensor) -> Tensor:
-        """Pooling first is cheaper, but gives the same only if the activation never falls."""
-        if not self.relu:
-            x = functional.max_pool2d(self.bends[index](layer(x)), 2)
-        elif x.is_cpu and x.requires_grad:
+        """Pooling first is cheaper, but a cone must then choose each window's winner itself."""
+        if x.is_cpu and x.requires_grad and self.kind in (nn.ReLU, Cone, ParabolicCone):
             # Imported here, so that a GPU trains without numba.
             from hyperstrip.experiments.sparse_backward import ConvolveAndPool
 
-            x = ConvolveAndPool.apply(x, layer.weight, layer.bias).relu_()
-        else:
+            key = None if self.kind is nn.ReLU else self.bends[index]
+            x = self._bend(index, ConvolveAndPool.apply(x, layer.weight, layer.bias, key))
+        elif self.kind is nn.ReLU:
             x = functional.max_pool2d(layer(x), 2).relu_()
+        else:
+            x = functional.max_pool2d(self._bend(index, layer(x)), 2)
         return _drop_quarter(x) if self.training else x
+
+
+class _QuickCone(torch.autograd.Function):
+    """Cone with the same gradient, for which torch.minimum would take a third of a step."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor) -> Tensor:
+        ctx.save_for_backward(z)
+        return Cone()(z)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return (1 - ctx.saved_tensors[0]).sign_().mul_(grad)
 
 
 def _drop_quarter(x: Tensor) -> Tensor:

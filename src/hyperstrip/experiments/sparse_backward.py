@@ -1,9 +1,10 @@
 """A 3 x 3 convolution with 2 x 2 max-pooling for the CPU, whose backward pass skips zeros.
 
-After pooling, ReLU and dropout, about nine in ten of the gradients that reach the
-convolution are exactly zero. Skipping them gives the same sums several times faster.
+After pooling and dropout, eight in ten of the gradients that reach the convolution are exactly
+zero, and with ReLU about nine. Skipping them gives the same sums several times faster.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -92,17 +93,26 @@ def _backward(x: Any, weight: Any, grad: Any, winner: Any, x_grad: Any, weight_g
 
 
 class ConvolveAndPool(torch.autograd.Function):
-    """max_pool2d(conv2d(x, weight, bias), 2), for square x with 32 or 64 channels."""
+    """max_pool2d(conv2d(x, weight, bias), 2), for square x with 32 or 64 channels.
+
+    With `key`, each window gives the value whose key is largest.
+    """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, key: Callable[[Tensor], Tensor] | None
+    ) -> Tensor:
         convolved = functional.conv2d(x, weight, bias)
-        pooled, winner = functional.max_pool2d_with_indices(convolved, [2, 2])
+        ranked = key(convolved) if key else convolved
+        pooled, winner = functional.max_pool2d_with_indices(ranked, [2, 2])
+        if key:
+            values, places = (t.permute(0, 2, 3, 1).flatten(1, 2) for t in (convolved, winner))
+            pooled = values.gather(1, places).unflatten(1, pooled.shape[2:]).permute(0, 3, 1, 2)
         ctx.save_for_backward(x, weight, winner)
         return pooled
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         x, weight, winner, grad = (
             t.detach().permute(0, 2, 3, 1).contiguous() for t in (*ctx.saved_tensors, grad)
         )
@@ -113,4 +123,5 @@ class ConvolveAndPool(torch.autograd.Function):
             arrays = part, weight, grad[i : i + 4], winner[i : i + 4], part_grad, weight_grad
             _backward(*(t.numpy() for t in arrays))
             x_grad[i : i + 4] = part_grad
-        return x_grad.permute(0, 3, 1, 2), weight_grad.permute(0, 3, 1, 2), grad.sum((0, 1, 2))
+        bias_grad = grad.sum((0, 1, 2))
+        return x_grad.permute(0, 3, 1, 2), weight_grad.permute(0, 3, 1, 2), bias_grad, None
