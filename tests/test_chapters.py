@@ -52,10 +52,12 @@ def test_the_readme_repeats_the_front_page():
 
     controls = quoted(read(CHAPTERS["why_cone_wins"]))
     strip = [f"strip: {name} − Identity, width 10" for name in ("Cone", "Parabolic-Cone")]
-    leads = [controls[key].split()[0] for key in ("lead", "dropout: Cone − ReLU", *strip)]
+    bare = [f"dropout: {name} − ReLU" for name in ("Cone", "Parabolic-Cone")]
+    leads = [controls[key].split()[0] for key in ("lead", *bare, *strip)]
     assert re.findall(r"[+−]\d+\.\d", findings) == leads
     assert controls["bare_seeds"] == "5 of 5" and "5 seeds cannot tell from zero" in findings
     assert re.search(r"\(−\S+ to \+", controls["dropout: Cone − ReLU"])
+    assert "Parabolic-Cone, though, keeps a lead" in controls["dropout_finding"]
 
 
 def test_the_readmes_examples_run(capsys, tmp_path, monkeypatch):
