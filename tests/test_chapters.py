@@ -12,7 +12,7 @@ from papermill import PapermillExecutionError
 from hyperstrip import HyperstripError
 from hyperstrip.chapters.execution import execute_chapter
 from hyperstrip.chapters.parameters import PARAMETERS, changed_parameters, read_parameters
-from hyperstrip.chapters.plans import book_plan, cifar10_controls
+from hyperstrip.chapters.plans import book_plan
 from hyperstrip.experiments.records import read_record
 
 
@@ -35,11 +35,10 @@ def test_a_stored_chapter_ran_cleanly_from_top_to_bottom(name):
         assert sum(output.output_type == "stream" for output in cell.outputs) <= 1
 
 
-def test_the_stored_records_open_and_hold_every_run_but_some_cifar10_controls():
+def test_the_stored_records_open_and_hold_every_planned_run():
     for dataset in ("cifar10", "imagenette"):
         specs = {read_record(path).spec for path in ROOT.glob(f"data/runs/{dataset}/*.json")}
-        planned = set(book_plan(dataset))
-        assert planned - set(cifar10_controls()) <= specs <= planned
+        assert specs == set(book_plan(dataset))
 
 
 def test_the_readme_repeats_the_front_page():
@@ -58,6 +57,8 @@ def test_the_readme_repeats_the_front_page():
     assert controls["bare_seeds"] == "5 of 5" and "5 seeds cannot tell from zero" in findings
     assert re.search(r"\(−\S+ to \+", controls["dropout: Cone − ReLU"])
     assert "Parabolic-Cone, though, keeps a lead" in controls["dropout_finding"]
+    assert "loses that lead when its output is halved" in controls["strip_finding"]
+    assert "neither can replace ReLU throughout" in shown(read(CHAPTERS["why_cone_wins"]))
 
 
 def test_the_readmes_examples_run(capsys, tmp_path, monkeypatch):
