@@ -10,10 +10,12 @@ from chapters import CHAPTERS, ROOT, outputs, printed, quoted, read, run, shown
 from papermill import PapermillExecutionError
 
 from hyperstrip import HyperstripError
+from hyperstrip.chapters.declared import cifar10_families
 from hyperstrip.chapters.execution import execute_chapter
 from hyperstrip.chapters.parameters import PARAMETERS, changed_parameters, read_parameters
-from hyperstrip.chapters.plans import book_plan
+from hyperstrip.chapters.plans import book_plan, runs_of
 from hyperstrip.experiments.records import read_record
+from hyperstrip.experiments.spec import grid
 
 
 @pytest.mark.parametrize("name", CHAPTERS)
@@ -35,10 +37,13 @@ def test_a_stored_chapter_ran_cleanly_from_top_to_bottom(name):
         assert sum(output.output_type == "stream" for output in cell.outputs) <= 1
 
 
-def test_the_stored_records_open_and_hold_every_planned_run():
+def test_the_stored_records_open_and_hold_every_run_that_a_chapter_reads():
+    read_so_far = {*grid("cifar10"), *book_plan("imagenette")}
+    read_so_far |= {run for family in cifar10_families().values() for run in runs_of(family)}
     for dataset in ("cifar10", "imagenette"):
         specs = {read_record(path).spec for path in ROOT.glob(f"data/runs/{dataset}/*.json")}
-        assert specs == set(book_plan(dataset))
+        assert {spec for spec in read_so_far if spec.dataset == dataset} <= specs
+        assert specs <= set(book_plan(dataset))
 
 
 def test_the_readme_repeats_the_front_page():

@@ -79,6 +79,43 @@ def cifar10_families() -> dict[str, Family]:
     }
 
 
+def cifar10_follow_ups() -> dict[str, Family]:
+    """Fixed once all the runs of the tables and of `cifar10_families` had been read.
+
+    curve: Parabolic-Cone's slope at 0 is 2. Its lead is its curve if it beats the doubled identity,
+    and its slope if the doubled identity beats the identity and comes within MARGIN of it.
+
+    head start: Cone's lead is only a head start if it shrinks at ten times the rate, and Cone is
+    then no longer ahead.
+
+    negative values: they are a cause if the steep Leaky ReLU beats ReLU, and the whole cause if it
+    comes within MARGIN of Cone. Its slope explains our miss of the paper's Leaky ReLU if it beats
+    slope 0.01, and Welch's test cannot tell it from the paper's row at width 10.
+    """
+    curve = {}
+    for words, dropout in (("with dropout", 0.5), ("without dropout", 0)):
+        doubled = _cifar("identity", options={"gain": 2}, dropout=dropout)
+        parabolic, plain = (_cifar(n, dropout=dropout) for n in ("parabolic-cone", "identity"))
+        curve[f"Parabolic-Cone − 2 × Identity, {words}"] = _less(parabolic, doubled)
+        curve[f"2 × Identity − Identity, {words}"] = _less(doubled, plain)
+    cone, relu = _cifar("cone"), _cifar("relu")
+    fast_cone, fast_relu = (_cifar(name, learning_rate=1e-3) for name in ("cone", "relu"))
+    steep = _cifar("leaky-relu", options={"slope": 0.3})
+    return {
+        "curve": curve,
+        "head start": {
+            "Cone − ReLU, both at 1e-3": _less(fast_cone, fast_relu),
+            "Cone's lead at 1e-4 − at 1e-3": _less(cone, relu) | _less(fast_relu, fast_cone),
+            "Cone at 1e-4 − ReLU at 1e-3": _less(cone, fast_relu),
+        },
+        "negative values": {
+            "Leaky ReLU, slope 0.3 − ReLU": _less(steep, relu),
+            "Leaky ReLU, slope 0.3 − slope 0.01": _less(steep, _cifar("leaky-relu")),
+            "Cone − Leaky ReLU, slope 0.3": _less(cone, steep),
+        },
+    }
+
+
 def imagenette_family(kind: str) -> Family:
     """For FRESH_SEEDS alone. The tuned rates are those that seeds 0 to 4 chose."""
     runs = {name: _nette(name, kind) for name in CONTENDERS}

@@ -28,7 +28,8 @@ def runs_of(family: Family, seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
 
 
 def cifar10_controls() -> list[RunSpec]:
-    return _distinct(run for own in declared.cifar10_families().values() for run in runs_of(own))
+    families = declared.cifar10_families() | declared.cifar10_follow_ups()
+    return _distinct(run for family in families.values() for run in runs_of(family))
 
 
 def gain_series(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
