@@ -23,33 +23,55 @@ def data_folder(chosen: str | Path | None = None) -> Path:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Leave either the old file or the whole new one, even if the machine loses power."""
-    with _draft_of(path) as draft:
+    """Leave either the old file or the whole new one, even if the machine loses power.
+
+    As in a plain write, a link is followed, and a file keeps its group and its mode.
+    """
+    if path.is_fifo() or path.is_char_device():
+        path.write_bytes(content)
+        return
+    with _draft_of(path) as (draft, target):
         with draft.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        draft.replace(target)
 
 
 def check_writable(path: Path) -> None:
     """Fail now, and not after the work, if this file could not be written."""
-    with _draft_of(path) as draft:
-        draft.touch()
+    with _draft_of(path):
+        pass
 
 
 @contextmanager
-def _draft_of(path: Path) -> Iterator[Path]:
-    """A spare name beside the path. An error names the path itself."""
-    draft = path.parent / f".{uuid.uuid4().hex}.tmp"
+def _draft_of(path: Path) -> Iterator[tuple[Path, Path]]:
+    """An empty file beside the one that the path leads to, and that one. Errors name the path."""
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".{uuid.uuid4().hex}.tmp"
     try:
-        if path.is_dir():
+        if target.is_dir():
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
-        if not path.parent.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
+        if not target.parent.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+        if os.path.lexists(target):
+            _create_like(draft, target)
+        else:
+            draft.touch()
+        yield draft, target
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def _create_like(draft: Path, target: Path) -> None:
+    """The draft is never open to anyone who may not read the target."""
+    old = target.stat()
+    if not os.access(target, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    draft.touch(0o600)
+    if draft.stat().st_gid != old.st_gid:
+        os.chown(draft, -1, old.st_gid)
+    draft.chmod(old.st_mode)
