@@ -3,9 +3,9 @@
 import numpy as np
 import shapely
 from networks import UNIT
-from torch import nn
 
 import hyperstrip as hs
+from hyperstrip.network.graph import Head
 
 SQUARE = shapely.box(-1, -1, 1, 1)
 
@@ -16,8 +16,8 @@ def decision_of(shape):
     areas = SQUARE.difference(inside), inside
     polygons = {c: shapely.multipolygons(shapely.get_parts(a)) for c, a in enumerate(areas)}
     lines = shapely.line_merge(inside.boundary.difference(SQUARE.boundary))
-    network = hs.boundex(hs.skelex(nn.Identity(), UNIT)).network
-    return hs.Decision(polygons, shapely.multilinestrings(shapely.get_parts(lines)), UNIT, network)
+    boundary = shapely.multilinestrings(shapely.get_parts(lines))
+    return hs.Decision(polygons, boundary, UNIT, Head(2), find_margins=None)
 
 
 def polar(angles, radii):

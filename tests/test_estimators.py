@@ -6,6 +6,7 @@ import wine
 from matplotlib.figure import Figure
 from networks import sample
 from sklearn import decomposition, linear_model, preprocessing
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
@@ -13,7 +14,7 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import MLPClassifier, MLPRegressor
-from sklearn.pipeline import make_pipeline, make_union
+from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from wine import BOX, PLANE, X, Y, mlp, rows_at
@@ -208,3 +209,34 @@ def test_labels_that_start_at_1_survive_renaming_and_export(head, zipmap, tmp_pa
         assert model.predict(decision.nearest([12, 1], target)) == [1]
     with pytest.warns(UserWarning, match="taken as labels"):
         decision.plot(table[:99], wine.CODES[:99] + 1, ax=Figure().subplots())
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Pipeline([("s", "passthrough"), ("c", LinearDiscriminantAnalysis())]),
+        Pipeline([("s", None), ("c", LinearDiscriminantAnalysis())]),
+        GridSearchCV(
+            Pipeline([("s", StandardScaler()), ("c", LinearDiscriminantAnalysis())]),
+            {"s": ["passthrough"]},
+        ),
+        make_pipeline(FeatureUnion([("a", "drop"), ("b", StandardScaler())]), mlp()),
+        make_pipeline(FeatureUnion([("a", "passthrough"), ("b", StandardScaler())]), HEADS[-1]),
+        make_pipeline(FeatureUnion([("a", "drop"), ("b", "passthrough")]), HEADS[-1]),
+        make_pipeline(make_pipeline("passthrough"), make_pipeline(None, StandardScaler()), mlp()),
+    ],
+)
+def test_columns_go_by_name_behind_steps_that_do_nothing(model):
+    model, plane = (
+        clone(model).fit(X, Y),
+        hs.Plane.of_features(X.median().sort_index(), *PLANE.names),
+    )
+    check(model, hs.boundex(hs.skelex(model, BOX, plane=plane)))
+
+
+def test_the_check_does_not_repeat_a_misreading_of_the_columns(monkeypatch):
+    model = make_pipeline("passthrough", LinearDiscriminantAnalysis()).fit(X, Y)
+    plane = hs.Plane.of_features(X.median().sort_index(), *PLANE.names)
+    monkeypatch.setattr("hyperstrip.network.estimators._feature_names", lambda model: None)
+    with pytest.raises(hs.HyperstripError, match="feature names should match"):
+        hs.skelex(model, BOX, plane=plane)

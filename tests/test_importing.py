@@ -2,19 +2,20 @@
 
 import copy
 import functools
+import pickle
 import threading
 from collections import namedtuple
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import pytest
 import torch
 from models import Custom, Lambda, between, check, export, random_plane
-from networks import UNIT, sample
+from networks import UNIT, build, forward, gaussian_layers, sample
 from torch import nn
 from torch.nn import functional
+from torch.nn.modules.module import register_module_forward_hook
 from torch.nn.utils import parametrizations, prune
 from torch.utils.checkpoint import checkpoint
 
@@ -167,63 +168,112 @@ def test_a_model_that_remembers_activations_and_overrides_train():
     assert len(hs.skelex(model, UNIT).cells) == 2 and model.seen is seen
 
 
-def test_hooks_that_log_keep_what_they_stored():
-    model, log, store, calls, total = between(nn.ReLU()), [], {}, 0, torch.zeros(())
+def test_hooks_fire_as_in_any_forward_pass():
+    model, seen = between(nn.ReLU()), []
 
-    def logging(module, inputs, output):
-        nonlocal calls
-        calls += 1
+    def keeping(module, inputs, output):
         assert not output.isnan().any()
-        log.append(output.mean().item())
-        total.add_(output.detach().sum())
         output.retain_grad()
-        store["hidden"] = output
+        seen.append((module, output))
 
     plain = copy.deepcopy(model)
-    model[1].register_forward_hook(logging)
+    model[1].register_forward_hook(keeping)
     model[2].register_full_backward_hook(lambda *_: None)
-    model(torch.ones(1, 2))
-    before = (list(log), store["hidden"], total.item())
     check(hs.skelex(model, UNIT), plain)
-    assert (log, calls, total.item()) == (before[0], 1, before[2]) and store["hidden"] is before[1]
+    assert seen and all(module is model[1] for module, _ in seen) and model[1].training
 
 
 def test_hooks_that_change_the_result_count():
     model = between(nn.ReLU())
     model[0].register_forward_hook(lambda module, inputs, output: output.abs() - 0.2)
     check(hs.skelex(model, UNIT), model)
-    model[1].register_forward_hook(lambda module, inputs, output: output / output.max().item())
-    with pytest.raises(hs.HyperstripError, match=r"a hook of layer '1' \(ReLU\) looks at values"):
+
+
+def doubling_near_a_corner(module, inputs, output):
+    return 2 * output if (output - 0.9).abs().sum().item() < 0.2 else None
+
+
+@pytest.mark.parametrize("kind", ["hook", "global hook"])
+def test_a_hook_that_looks_at_values_is_named_with_its_cure(kind):
+    model = nn.Sequential(nn.Identity(), nn.Linear(2, 3))
+    register = model[0].register_forward_hook if kind == "hook" else register_module_forward_hook
+    message = rf"the {kind} 'doubling_near_a_corner' on layer '0' \(Identity\) looks at.*remove\(\)"
+    with register(doubling_near_a_corner), pytest.raises(hs.HyperstripError, match=message):
         hs.skelex(model, UNIT)
+    assert len(hs.skelex(model, UNIT).cells) == 1
 
 
-@dataclass(slots=True)
-class Log:
-    shared: ClassVar = []
-    last: object = None
+@pytest.mark.parametrize(
+    "read",
+    [str, repr, "{}".format, pickle.dumps, torch.Tensor.untyped_storage, torch.Tensor.data_ptr],
+)
+def test_whatever_makes_python_objects_of_values_is_refused(read):
+    with pytest.raises(hs.HyperstripError, match="Custom.forward looks at values"):
+        hs.skelex(Custom(lambda z: -z if "9.9" in str(read(z)) else z), UNIT)
 
 
-def test_whatever_a_hook_reaches_is_put_back():
-    model, log, deep = between(nn.ReLU()), Log(), {"a": {"b": {"c": {"d": [[]]}}}}
-    table, mean = np.zeros((2000, 100)), torch.zeros(6)
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_another_thread_finds_the_model_untouched_and_keeps_its_writes(mode):
+    seen = []
 
-    def logging(module, inputs, output):
-        log.last, table[0, 0], mean.data = output, output[0, 0] + 1, output.mean(0)
-        Log.shared.append(torch.randperm(5))
-        deep["a"]["b"]["c"]["d"][0].append(output.to_sparse())
+    def meanwhile():
+        seen.append((model.training, model.weight.dtype, model(torch.ones(1, 2)).dtype))
+        model.log.append(len(seen))
+        model.steps = torch.tensor(len(seen))
+        torch.rand(1)
 
-    model[1].register_forward_hook(logging)
-    state = torch.get_rng_state()
+    class Waiting(nn.Linear):
+        def forward(self, x):
+            if threading.current_thread() is threading.main_thread():
+                (thread := threading.Thread(target=meanwhile)).start()
+                thread.join()
+            return super().forward(x).relu()
+
+    model = Waiting(2, 3).train(mode == "train")
+    model.log, state = [], torch.get_rng_state()
     hs.skelex(model, UNIT)
-    assert (log.last, Log.shared, deep["a"]["b"]["c"]["d"]) == (None, [], [[]])
-    assert not table.any() and not mean.any() and torch.equal(state, torch.get_rng_state())
+    assert set(seen) == {(mode == "train", torch.float32, torch.float32)}
+    assert model.log == list(range(1, len(seen) + 1)) and model.steps == len(seen)
+    assert not torch.equal(state, torch.get_rng_state())
 
 
-def test_a_hook_that_branches_on_values_is_refused():
-    model = between(nn.ReLU())
-    model[0].register_forward_hook(lambda _, x, z: z.clamp(max=9) if z.max() > 9 else None)
-    with pytest.raises(hs.HyperstripError, match="looks at values"):
-        hs.skelex(model, UNIT)
+def test_no_float64_tensor_is_left_in_a_models_cache():
+    class Caching(nn.Linear):
+        def forward(self, x):
+            return x.relu() @ self.cache.setdefault("weight", 2 * self.weight.t())
+
+    model = Caching(2, 3).eval()
+    model.cache = {}
+    hs.skelex(model, UNIT)
+    assert model(torch.ones(1, 2)).dtype == torch.float32
+
+
+def test_a_train_method_that_merges_weights_counts_and_changes_none():
+    class Merging(nn.Linear):
+        def train(self, mode=True):
+            self.weight.data += 0.1 * (self.training - mode)
+            return super().train(mode)
+
+    model = Merging(2, 3)
+    before = model.weight.clone()
+    check(hs.skelex(model, UNIT), model, tolerance=1e-7, bent=False)
+    assert torch.equal(model.weight, before) and model.training
+
+
+@pytest.mark.parametrize("masked", [0, 2])
+@pytest.mark.parametrize("last", [nn.Identity(), nn.Softmax(1), nn.LogSoftmax(1)], ids=repr)
+def test_a_masked_class_never_wins(masked, last):
+    inner = build(gaussian_layers(np.random.default_rng(1), [2, 8, 4]))
+    logits = Lambda(lambda x: inner(x).masked_fill(torch.arange(4) == masked, -torch.inf))
+    model, points, box = nn.Sequential(logits, last), sample(UNIT), ((-5, 5), (-5, 5))
+    skeleton, expected = hs.skelex(model, box), forward(logits, 5 * points)
+    np.testing.assert_allclose(skeleton.evaluate(5 * points), expected, atol=1e-12)
+    assert (skeleton.cells.affine[:, masked] == [0, 0, -np.inf]).all()
+    for decision in (hs.boundex(skeleton), hs.boundex(model, box)):
+        assert (decision.classify(5 * points) == expected.argmax(1)).all()
+        assert (forward(logits, decision.nearest(5 * points)).argmax(1) != expected.argmax(1)).all()
+    line = hs.skelex_line(model, *points[:2])
+    np.testing.assert_allclose(line.evaluate([0, 1]), forward(logits, points[:2]), atol=1e-12)
 
 
 def test_views_of_a_tensor_outside_the_model_stay_views():
@@ -418,8 +468,9 @@ def through_numpy(z):
     ],
 )
 def test_anything_else_is_refused_by_name(model, message):
-    with pytest.raises(hs.HyperstripError, match=message):
+    with pytest.raises(hs.HyperstripError, match=message) as refusal:
         hs.skelex(model, UNIT)
+    assert refusal.type is hs.HyperstripError
 
 
 def test_a_refused_model_is_left_unchanged_too():

@@ -1,13 +1,26 @@
 """Whole CNNs on small windows."""
 
+import time
+
 import pytest
 import torch
 import torchvision
-from models import books_cnn, check, check_file, pixels, plain_cnn, public_network, random_plane
-from networks import UNIT
+from models import (
+    Lambda,
+    books_cnn,
+    check,
+    check_file,
+    pixels,
+    plain_cnn,
+    public_network,
+    random_plane,
+)
+from networks import UNIT, sample
 
 import hyperstrip as hs
+from hyperstrip import progress
 from hyperstrip.geometry import skeleton as skeletons
+from hyperstrip.geometry.random_networks import random_network
 
 
 def test_the_books_cnn():
@@ -54,3 +67,37 @@ def test_torchvision(name):
 )
 def test_public_cnns(name, shape, size):
     assert len(check_file(public_network(name), random_plane(*shape, size=size)).cells) > 10
+
+
+def test_a_box_with_a_few_times_too_many_cells_is_refused_without_making_them(monkeypatch):
+    model, x = random_network([256] * 8), torch.tensor(3 * sample(UNIT))
+    for layer in model[::2]:
+        spread, mean = torch.std_mean(layer(x), 0)
+        layer.weight /= spread[:, None]
+        layer.bias.sub_(mean).div_(spread)
+        x = layer(x).relu()
+    monkeypatch.setattr(skeletons, "activation_regions", None)
+    with pytest.raises(hs.HyperstripError, match="max_cells = 5,000,000"):
+        hs.skelex(model, ((-3, 3), (-3, 3)))
+
+
+def test_a_box_just_within_the_limit_is_mapped():
+    model = random_network([256, 256, 256])
+    window = ((0, 0.5), (0, 0.5))
+    cells = len(hs.skelex(model, window).cells)
+    assert cells > 5000 and len(hs.skelex(model, window, max_cells=cells).cells) == cells
+
+
+def test_too_many_neurons_are_refused_while_the_model_is_read():
+    model = torchvision.models.resnet18()
+    model.layer2.register_forward_pre_hook(lambda *_: pytest.fail("it was read too far"))
+    with pytest.raises(hs.HyperstripError, match="more than 1,500,000 neurons"):
+        hs.skelex(model, UNIT, plane=random_plane(3, 224, 224, size=1e-4))
+
+
+@pytest.mark.parametrize("shown", [True, False])
+def test_slow_reading_shows_progress(shown, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_TICK_SECONDS", 0.01)
+    hs.skelex(Lambda(lambda x: time.sleep(0.2) or x), UNIT, progress=shown)
+    assert ("reading the model" in capsys.readouterr().err) == shown

@@ -1,41 +1,168 @@
+"""The contract of `nearest`, against a grid of the model's own float32 forward passes."""
+
 import copy
+import itertools
 
 import numpy as np
 import pytest
 import shapely
 import torch
 import wine
+from models import Lambda
 from networks import SEEDS, UNIT, build, family, gaussian_layers, integer_layers, sample
+from scipy.spatial import KDTree
+from sklearn.datasets import make_blobs, make_moons
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import hyperstrip as hs
+from hyperstrip.geometry import extraction
+
+WIDE = ((-3, 3), (-3, 3))
 
 
 def float32_classes(model, points):
     with torch.no_grad():
         scores = copy.deepcopy(model).float()(torch.tensor(points, dtype=torch.float32))
-    return (scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0).numpy()
+    squashed = isinstance(model, nn.Sequential) and isinstance(model[-1], nn.Sigmoid)
+    return (scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > squashed / 2).numpy()
+
+
+def check_contract(model, decision, window, step, queries=200, scale=(1, 1)):
+    """The queries and the grid lie in the window. `step` is what rounding may cost."""
+    points = sample(window, queries)
+    grid = np.stack(np.meshgrid(*(np.linspace(*side, 241) for side in window)), -1).reshape(-1, 2)
+    on_map, own = decision.classify(grid), decision.classify(points)
+    agreed = np.where(on_map == float32_classes(model, grid), on_map, -1)
+    distances = {
+        label: KDTree(grid[agreed == label] / scale).query(points / scale)[0]
+        for label in np.unique(agreed[agreed >= 0]).tolist()
+    }
+    for target in [*distances, None] if len(distances) > 1 else distances:
+        found = decision.nearest(points, target, scale)
+        reached = float32_classes(model, found)
+        assert (reached == decision.classify(found)).all()
+        assert (reached != own if target is None else reached == target).all()
+        others = [np.where(own == label, np.inf, far) for label, far in distances.items()]
+        least = np.min(others, 0) if target is None else distances[target]
+        assert (np.hypot(*((found - points) / scale).T) <= least + step).all()
+
+
+def trained(points, labels, steps=150):
+    torch.manual_seed(0)
+    sizes = 2, 16, 16, int(labels.max()) + 1
+    layers = [(nn.Linear(m, n), nn.ReLU()) for m, n in itertools.pairwise(sizes)]
+    model = nn.Sequential(*itertools.chain(*layers))[:-1]
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        logits = model(torch.tensor(points, dtype=torch.float32))
+        nn.functional.cross_entropy(logits, torch.tensor(labels)).backward()
+        optimizer.step()
+    return model.requires_grad_(False)
+
+
+@pytest.fixture(params=["skeleton", "walk", "walk without cells", "loaded"])
+def decide(request, tmp_path, monkeypatch):
+    def make(model, box):
+        if request.param == "walk without cells":
+            monkeypatch.setattr(extraction, "_FEW_CELLS", 1)
+        if request.param.startswith("walk"):
+            return hs.boundex(model, box, probes=64)
+        decision = hs.boundex(hs.skelex(model, box))
+        if request.param == "skeleton":
+            return decision
+        decision.save(tmp_path / "map.npz")
+        return hs.load(tmp_path / "map.npz")
+
+    return make
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("layers", [gaussian_layers, integer_layers])
-def test_the_class_changes_in_float32_and_no_nearer(seed, layers, recwarn):
+@pytest.mark.parametrize(("layers", "step"), [(gaussian_layers, 1e-3), (integer_layers, 2e-2)])
+def test_random_networks_and_their_ties(seed, layers, step):
     rng, activation = family(seed)
-    model = build(layers(rng, [2, 12, 12, 1 + seed % 4]), activation)
+    model = build(layers(rng, [2, *[[12, 12], [3, 3]][seed % 2], 1 + seed % 4]), activation)
     box = ((-3, 3), (-2, 4))
-    decision, points = hs.boundex(hs.skelex(model, box)), sample(box, 60)
-    found = decision.nearest(points)
-    if any("only in float64" in str(warning.message) for warning in recwarn):
-        assert layers is integer_layers  # a class that wins only by a tie of rounded sums
-        return
-    if len(decision.polygons) == 1:
-        assert np.isnan(found).all()
-        return
-    assert (decision.classify(found) != decision.classify(points)).all()
-    assert (float32_classes(model, found) == decision.classify(found)).all()
-    overshoot = np.hypot(*(found - points).T) - decision.distance(points)
-    assert overshoot.min() >= 0 and (np.median(overshoot) < 2e-3 or layers is integer_layers)
+    check_contract(model, hs.boundex(hs.skelex(model, box)), box, step)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:8])
+@pytest.mark.parametrize("last", [nn.Sigmoid(), nn.Softmax(1), nn.LogSigmoid()], ids=repr)
+def test_saturated_outputs(seed, last):
+    layers = gaussian_layers(np.random.default_rng(seed), [2, 8, 8, 1 + seed % 4])
+    layers[-1] = (
+        10 * layers[-1][0],
+        layers[-1][1] + (12, 12, 80, -80)[seed // 2 % 4] * (seed % 4 > 0),
+    )
+    model = nn.Sequential(build(layers), last)
+    if len(layers[-1][1]) > 1 or isinstance(last, nn.Sigmoid):
+        # Beyond a logit of 87, float32 ends gradually, and its last few numbers are left out.
+        underflows = build(layers)(torch.tensor(sample(WIDE))).abs().max() > 87
+        step = 1 if underflows and (seed > 5 or isinstance(last, nn.LogSigmoid)) else 1e-2
+        check_contract(model, hs.boundex(hs.skelex(model, WIDE)), WIDE, step)
+
+
+def test_a_trained_network_that_ends_in_sigmoids():
+    points, labels = make_blobs(
+        150, centers=[(-1, 0), (1, 0), (0, 1.5)], cluster_std=0.3, random_state=0
+    )
+    model = nn.Sequential(trained(points, labels), nn.Sigmoid())
+    model[0][-1].bias += 12
+    check_contract(model, hs.boundex(hs.skelex(model, WIDE)), WIDE, 1e-3)
+
+
+@pytest.mark.parametrize("box", [((-1e4, 1e4),) * 2, ((-2, 1e4), (-1e6, 2))])
+def test_the_step_does_not_grow_with_the_box(box, decide):
+    model = trained(*make_moons(200, noise=0.1, random_state=0))
+    check_contract(model, decide(model, box), ((-1.5, 2), (-1, 1.5)), 1e-3)
+
+
+def test_one_cell_as_wide_as_the_box(decide):
+    model = build([([[0.3, -0.7]], [0.1])])
+    check_contract(model, decide(model, ((-1e6, 1e6),) * 2), UNIT, 1e-4)
+
+
+@pytest.mark.parametrize("folded", [False, True])
+def test_real_units(folded, decide):
+    inner = trained(*make_moons(200, noise=0.1, random_state=0))
+    mean, spread = torch.tensor([2001.3, 4e4]), torch.tensor([8.7, 2.9e4])
+    scaler = build([(np.diag(1 / spread), -mean / spread)]).float()
+    model = nn.Sequential(scaler if folded else Lambda(lambda x: (x - mean) / spread), inner)
+    box = ((1990, 2020), (0, 1e5))
+    check_contract(model, decide(model, box), box, 1e-3, queries=3000, scale=spread.numpy())
+
+
+@pytest.mark.parametrize("decide", ["skeleton", "walk", "loaded"], indirect=True)
+def test_a_class_that_wins_by_a_tie(decide):
+    def scores(p):
+        x, y = p.T
+        return torch.stack([y + (-x - 0.5).relu(), y + x.relu()], 1)
+
+    decision = decide(Lambda(scores), WIDE)
+    assert decision.nearest([0.1, 1])[0] == pytest.approx([0, 1], abs=1e-4)
+    check_contract(Lambda(scores), decision, WIDE, 1e-4)
+
+
+@pytest.mark.parametrize("decide", ["walk without cells"], indirect=True)
+@pytest.mark.parametrize(
+    "model",
+    [
+        Lambda(lambda x: x[:, :1].relu()),
+        nn.Sequential(nn.ReLU6(), build([([[1, -1], [-1, 2]], [15, 14.5])]), nn.Sigmoid()),
+    ],
+)
+def test_without_cells_ties_and_saturation_are_refused(model, decide):
+    with pytest.raises(hs.HyperstripError, match="less than float32's rounding"):
+        decide(model, UNIT).nearest([0.5, 0])
+
+
+def test_a_tie_that_rounding_breaks_is_refused():
+    hidden = [[0.3, 0.1], [0.3, 0.1], [1, 0]], [9, 9, 0]
+    decision = hs.boundex(hs.skelex(build([hidden, ([[0.7, 0, 0], [0.3, 0.4, 1]], [0, 0])]), UNIT))
+    assert decision.nearest([-0.5, 0])[0] == pytest.approx([0, 0], abs=1e-3)
+    with pytest.raises(hs.HyperstripError, match="class 0 wins by less than float32's rounding"):
+        decision.nearest([0.5, 0])
 
 
 @pytest.mark.parametrize("target", [None, "barolo", 2])
@@ -63,10 +190,10 @@ def test_a_sliver_that_float32_cannot_see_is_passed_over():
     assert float32_classes(model, decision.nearest([-0.5, 0])) == [2]
 
 
-def test_a_box_too_far_for_float32_gets_a_warning():
+def test_a_box_too_far_for_float32_is_refused():
     decision = hs.boundex(hs.skelex(nn.Identity(), ((1e8, 1e8 + 1), (1e8, 1e8 + 1))))
-    with pytest.warns(UserWarning, match="only in float64"):
-        assert decision.classify(decision.nearest([1e8 + 0.9, 1e8 + 0.1])) == [1]
+    with pytest.raises(hs.HyperstripError, match="less than float32's rounding"):
+        decision.nearest([1e8 + 0.9, 1e8 + 0.1])
 
 
 def test_no_answer_is_nan_and_bad_arguments_are_refused():

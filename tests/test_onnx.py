@@ -10,6 +10,7 @@ from networks import UNIT, sample
 from onnx import helper, numpy_helper
 from onnx.helper import make_node as node
 from skl2onnx import to_onnx
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -26,6 +27,7 @@ _RNG = np.random.default_rng(0)
 CONSTANTS = {
     "kernel": _RNG.normal(size=(2, 2, 3, 2)).astype(np.float32),
     "two": np.float32([0.5, 2]),
+    "square": np.float32([[1, 2], [-3, 0.5]]),
     "half": np.float32(0.5),
     "scales": np.float32([1, 1, 1.5, 0.7]),
     "pads": np.int64([1, 0, 2, 1]),
@@ -237,3 +239,31 @@ def test_acas_xu(network, cells):
     path = public_network(f"ACASXU_run2a_{network}_batch_2000.onnx")
     plane = hs.Plane((0.15, 0, 0, 0.1, 0.1), (0.45, 0, 0, 0, 0), (0, 0.5, 0, 0, 0))
     assert len(hs.skelex(path, UNIT, plane=plane).cells) == cells
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_gemm_of_rank_3(path, transposed):
+    write(path, one("Gemm", "square", transA=transposed), opset=29, shape=(1, 2, 2))
+    plane, points = random_plane(2, 2), sample(UNIT)
+    inputs = abs(plane.embed(points))
+    expected = (inputs.mT if transposed else inputs) @ CONSTANTS["square"]
+    ours = hs.skelex(path, UNIT, plane=plane).evaluate(points)
+    np.testing.assert_allclose(ours, expected.reshape(len(points), -1), atol=1e-12)
+
+
+def test_reduce_l1_over_no_axes(path):
+    nodes = [node("ReduceL1", ["x"], ["y"], noop_with_empty_axes=1)]
+    assert len(check_file(write(path, nodes, shape=(1, 2))).cells) == 4
+
+
+def test_an_imputer_is_mapped_unless_it_replaces_a_number(path):
+    table = sample(UNIT).astype(np.float32)
+    model = make_pipeline(SimpleImputer(), LogisticRegression())
+    proto = to_onnx(model.fit(table, table[:, 0] > table[:, 1]), table[:1])
+    onnx.save(proto, path)
+    assert (hs.boundex(path, UNIT).classify(table) == model.predict(table)).all()
+    (imputer,) = (own for own in proto.graph.node if own.op_type == "Imputer")
+    next(own for own in imputer.attribute if own.name == "replaced_value_float").f = 0
+    onnx.save(proto, path)
+    with pytest.raises(hs.HyperstripError, match="replaces the value 0"):
+        hs.skelex(path, UNIT)

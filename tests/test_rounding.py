@@ -166,3 +166,23 @@ def test_a_wrong_skeleton_or_decision_is_refused(monkeypatch):
     monkeypatch.setattr(skeletons, "activation_regions", lambda *a, **k: swapped(engine(*a, **k)))
     with pytest.raises(hs.HyperstripError, match="misses its forward pass"):
         hs.skelex(model, UNIT)
+
+
+@pytest.mark.parametrize("power", range(4, 24, 3))
+@pytest.mark.parametrize(("centre", "low"), [(0, -1), (0, -1e-3), (1e3, -1)])
+def test_on_a_vast_box_a_map_is_right_or_refused(power, centre, low):
+    diamond = Lambda(lambda x: 1 - (x - centre).abs().sum(1, keepdim=True))
+    inner = build(gaussian_layers(np.random.default_rng(0), [2, 16, 16, 3]))
+    box, points = ((low * 2 * 10.0**power - 2, 10.0**power),) * 2, centre + sample(WIDE)
+    for model in (diamond, Lambda(lambda x: inner(x - centre))):
+        expected = forward(model, points)
+        expected = expected.argmax(1) if expected.shape[1] > 1 else expected[:, 0] > 0
+        try:
+            assert (hs.boundex(hs.skelex(model, box)).classify(points) == expected).all()
+        except hs.HyperstripError as error:
+            assert "beyond float64" in str(error) and power > 7
+
+
+def test_a_network_without_biases_is_mapped_on_any_box():
+    layers = [(w, 0 * b) for w, b in gaussian_layers(np.random.default_rng(0), [2, 8, 8, 3])]
+    check_classes(build(layers), ((-1e13, 1e13),) * 2)

@@ -1,4 +1,6 @@
+import io
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -6,10 +8,13 @@ import pytest
 import shapely
 import torch
 import wine
-from networks import UNIT, sample
+from networks import UNIT, build, gaussian_layers, sample
 from torch import nn
 
 import hyperstrip as hs
+from hyperstrip import parsing
+
+SAVED = Path(__file__).with_name("saved_maps")
 
 
 def cnn_skeleton():
@@ -39,6 +44,8 @@ def test_a_loaded_skeleton_and_decision_do_all_that_the_first_did(make, tmp_path
         assert again.to_geojson() == decision.to_geojson() and again.boundary == decision.boundary
         np.testing.assert_array_equal(again.nearest(points), decision.nearest(points))
         assert again._repr_png_() == decision._repr_png_()
+        small = (hs.distil(own, keep_edges=True).state_dict() for own in (again, decision))
+        torch.testing.assert_close(*small, rtol=0, atol=0)
 
 
 def test_a_line_and_a_boundary(tmp_path):
@@ -68,10 +75,10 @@ def test_any_damage_is_refused_or_harmless(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"header": np.frombuffer(json.dumps({"hyperstrip": 2}).encode(), np.uint8)}, "Upgrade"),
+        ({"header": np.frombuffer(json.dumps({"hyperstrip": 3}).encode(), np.uint8)}, "Upgrade"),
         ({"corners": np.array([10**9])}, "corners cannot be right"),
-        ({"bias_1": np.zeros(1)}, "bias_1 cannot be right"),
-        ({"points": np.array([{}])}, "allow_pickle=False"),
+        ({"maps": np.zeros((1, 5, 3))}, "maps cannot be right"),
+        ({"points": np.array([{}])}, "arrays cannot be right"),
     ],
 )
 def test_a_newer_or_edited_file_is_refused(change, message, tmp_path):
@@ -92,12 +99,14 @@ def test_a_failed_save_names_the_file_and_keeps_the_old_one(tmp_path, monkeypatc
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
-def test_files_of_format_1_open_whole():
+@pytest.mark.parametrize("folder", ["format_1", "format_2", "format_1, saved again"])
+def test_files_of_each_format_open_whole(folder, tmp_path):
     """They hold relu(a) against relu(b), where c is 5."""
     skeleton, decision, line = (
-        hs.load(Path(__file__).with_name("saved_maps") / f"{kind}.npz")
-        for kind in ("skeleton", "decision", "line")
+        hs.load(SAVED / folder[:8] / f"{kind}.npz") for kind in ("skeleton", "decision", "line")
     )
+    if folder.endswith("again"):
+        skeleton, decision, line = (reopened(own, tmp_path) for own in (skeleton, decision, line))
     assert skeleton.names == decision.names == line.names == ("猫", "dog")
     assert skeleton.plane.names == ("a", "b") and decision.plane.features == ("a", "b", "c")
     assert decision.plane.embed([1, 2]).tolist() == [[1, 2, 5]]
@@ -105,3 +114,43 @@ def test_files_of_format_1_open_whole():
     assert hs.boundex(skeleton).polygons[1].area == decision.polygons[1].area == 1.5
     assert decision.nearest([0.5, 0.1])[0] == pytest.approx([0.3, 0.3], abs=1e-3)
     assert line.changes == ((0.5, 0, 1),) and line.evaluate(0).tolist() == [[3, 0]]
+
+
+def test_a_saved_map_holds_no_weights(tmp_path):
+    """Two networks with one map, whose hidden neurons differ in scale, give the same arrays."""
+    layers = gaussian_layers(np.random.default_rng(0), [2, 50, 3])
+    (first, bias), (last, offset) = layers
+    for kind in (lambda skeleton: skeleton, hs.boundex):
+        files = []
+        for own in (layers, [(4 * first, 4 * bias), (last / 4, offset)]):
+            kind(hs.skelex(build(own), UNIT)).save(tmp_path / "map.npz")
+            files.append(dict(np.load(tmp_path / "map.npz")))
+        np.testing.assert_equal(*files)
+        assert not any(50 in array.shape for array in files[0].values())
+
+
+def test_saving_keeps_a_files_mode_and_follows_a_link(tmp_path):
+    (target := tmp_path / "private.npz").touch(0o600)
+    (link := tmp_path / "link.npz").symlink_to(target.name)
+    wine.skeleton().save(link)
+    assert link.is_symlink() and target.stat().st_mode & 0o777 == 0o600
+    assert repr(hs.load(target)) == repr(wine.skeleton())
+    assert set(tmp_path.iterdir()) == {link, target}
+
+
+@pytest.mark.parametrize("shape", [(10**11, 2), (10**30,), (0, 10**30)])
+def test_a_header_that_declares_a_huge_array_is_refused(shape, tmp_path):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f8", "fortran_order": False, "shape": shape}
+    )
+    arrays = dict(np.load(SAVED / "format_2" / "skeleton.npz"))
+    del arrays["points"]
+    np.savez(path := tmp_path / "map.npz", **arrays)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("points.npy", header.getvalue())
+    with pytest.raises(hs.HyperstripError, match="sizes cannot be right"):
+        hs.load(path)
+    (path := tmp_path / "origin.npy").write_bytes(header.getvalue())
+    with pytest.raises(hs.HyperstripError, match="not a .npy file"):
+        parsing.vector(str(path), "origin")

@@ -128,8 +128,9 @@ def vector(value: Any, name: str) -> list[Any]:
     """Numbers, or the path of a .npy file that holds them. A file's keep their shape."""
     if isinstance(value, str) and value.lower().endswith(".npy"):
         try:
-            value = np.load(Path(value).expanduser(), allow_pickle=False)
-        except (OSError, ValueError, EOFError) as error:
+            # Mapped, so that a header which declares more than the file holds allocates nothing.
+            value = np.load(Path(value).expanduser(), mmap_mode="r", allow_pickle=False)
+        except (OSError, ValueError, EOFError, OverflowError) as error:
             raise HyperstripError(f"{value} is not a .npy file of numbers: {error}") from error
         return np.reshape(items(value, name, number), np.shape(value) or 1).tolist()
     return items(value, name, number)

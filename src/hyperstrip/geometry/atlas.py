@@ -35,6 +35,7 @@ class Arc:
     corners: Floats  # (n, 2)
     left: int
     right: int
+    leads: Floats  # (n - 1, 2): for each step, the last two columns of `walking.arc`'s corners
 
 
 class Atlas:
@@ -80,7 +81,7 @@ class Atlas:
     def connect(self, start: Way, corners: Floats, end: Way | None) -> None:
         """Note the arc that was walked from `start`, to `end` or to the border."""
         known = start.covered or (end is not None and end.covered)
-        start.covered = True
+        start.covered, corners, leads = True, corners[:, :2], corners[:, 2:]
         if end is not None:
             corners[-1], end.covered = end.node.point, True
         corners = np.vstack([start.node.point, corners])
@@ -89,7 +90,7 @@ class Atlas:
             or np.ptp(corners, axis=0).max() > 2 * self.reach
             or end.node is not start.node
         ):
-            self.arcs.append(Arc(corners, *start.classes))
+            self.arcs.append(Arc(corners, *start.classes, leads))
 
     def next_ways(self) -> list[Way]:
         """Ways that no arc covers, such that no two lead to each other.

@@ -5,6 +5,7 @@ walked, through its junctions, until every change on the lattice is explained.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.enclosing import enclose
 from hyperstrip.geometry.engine import SQUARE
 from hyperstrip.geometry.lattice import Stretch
+from hyperstrip.geometry.margins import margins_of_walk
 from hyperstrip.network.cell import Cell
 from hyperstrip.network.graph import Network
 from hyperstrip.network.importing import Imported, Samples
@@ -37,8 +39,11 @@ def follow_boundary(
     while True:
         with Crew(program, threads, progress) as crew:
             search = _Search(network, samples, program, crew, ticks, limit)
-            polygons, lines = enclose(search.run(), box, search.classify, ticks[:, 1])
-        decision = Decision(polygons, lines, box.bounds, network, complete=False)
+            arcs = search.run()
+            polygons, lines = enclose(arcs, box, search.classify, ticks[:, 1])
+        steps = [np.hstack([(a.corners[1:] + a.corners[:-1]) / 2, a.leads]) for a in arcs]
+        margins = partial(margins_of_walk, network, np.vstack([np.empty((0, 4)), *steps]))
+        decision = Decision(polygons, lines, box.bounds, network.head, margins, complete=False)
         wrong = guard.wrong_classes(decision.classify(box.from_unit(samples.points)), samples)
         if not wrong.any():
             return decision
@@ -65,7 +70,9 @@ class _Search:
         grid = np.stack(np.meshgrid(*self.ticks[:, 1:-1], indexing="ij"), -1)
         labels = self.classify(grid.reshape(-1, 2)).reshape(grid.shape[:2])
         # Two walks reach one point to about the scores' error over their slope.
-        blur = np.median(self.samples.errors) / (np.ptp(self.samples.outputs, axis=0).max() or 1)
+        outputs, errors = self.samples.outputs, self.samples.errors
+        error = np.median(errors[np.arange(len(errors)), outputs.argmax(1)])
+        blur = error / (np.ptp(outputs, axis=0).max() or 1)
         atlas = Atlas(self.ticks.shape[1], float(np.clip(16 * blur, 1e-10, 1e-5)))
         while stretches := list(lattice.unexplained(self.ticks, labels, atlas.crossings())):
             if not atlas.arcs:
@@ -131,7 +138,7 @@ class _Search:
                 self.program, cell, ways[0][0], self.ticks, _SURVEY_STEPS, tally
             )
             tally[0] = steps
-            return (len(corners) - 1) / (np.hypot(*np.diff(corners, axis=0).T).sum() or 1)
+            return (len(corners) - 1) / (np.hypot(*np.diff(corners[:, :2], axis=0).T).sum() or 1)
 
         some = self._narrow(stretches[:: len(stretches) // _SURVEYED])
         length = len(stretches) / self.ticks.shape[1]  # at least half a spacing for each crossing
@@ -170,8 +177,8 @@ class _Search:
                 parts.append(corners)
                 if kind != walking.LOST:
                     return np.concatenate(parts), kind, edges
-                edge = self._hop(cell, corners[-1], edge[4:], tally)
-                parts.append(edge[None, :2])
+                edge = self._hop(cell, corners[-1, :2], edge[4:], tally)
+                parts.append(np.append(edge[:2], corners[-1, 2:])[None])
             raise guard.lost_boundary()
 
         def watch() -> None:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hyperstrip.arrays import Ints
+from hyperstrip.arrays import Ints, without_tensors
 from hyperstrip.errors import HyperstripError
-from hyperstrip.network.graph import Network
+from hyperstrip.network.graph import Head
 
 
 def class_names(
@@ -30,15 +30,14 @@ def class_names(
     return texts
 
 
-def names_for(given: Iterable[Any] | None, network: Network) -> tuple[str, ...] | None:
+def names_for(given: Iterable[Any] | None, head: Head) -> tuple[str, ...] | None:
     """The names that a result keeps: the user's, or else the model's labels."""
-    classes = max(2, network.sizes[-1])
-    return network.labels if given is None else tuple(class_names(given, classes, network.labels))
+    return head.labels if given is None else tuple(class_names(given, head.classes, head.labels))
 
 
 def positions(labels: Any, what: str, *spellings: Sequence[Any] | None) -> Ints:
     """Each label's place in the first of these lists that holds them all."""
-    given = [_key(label) for label in np.ravel(np.array(_as_list(labels), object))]
+    given = [_key(label) for label in np.ravel(np.array(_as_list(without_tensors(labels)), object))]
     known = list(dict.fromkeys(tuple(own) for own in spellings if own is not None))
     tables = [{_key(name): place for place, name in enumerate(own)} for own in known]
     for table in tables:
@@ -50,13 +49,13 @@ def positions(labels: Any, what: str, *spellings: Sequence[Any] | None) -> Ints:
     raise HyperstripError(f"{what} holds {strange}, but the classes are {listed}")
 
 
-def position(label: Any, what: str, network: Network, names: Sequence[str] | None) -> int:
+def position(label: Any, what: str, head: Head, names: Sequence[str] | None) -> int:
     """A text is a class's label or name, and a number its position, or failing that its label."""
-    if np.ndim(label):
+    if np.ndim(without_tensors(label)):
         raise HyperstripError(f"{what} must be one class, not {label!r}")
-    places, known = range(max(2, network.sizes[-1])), network.labels or names
-    (by_name,) = positions(label, what, network.labels, names, places)
-    (by_place,) = positions(label, what, places, network.labels, names)
+    places, known = range(head.classes), head.labels or names
+    (by_name,) = positions(label, what, head.labels, names, places)
+    (by_place,) = positions(label, what, places, head.labels, names)
     if by_name != by_place and known and not isinstance(label, str):
         raise HyperstripError(
             f"{what} {label} could be the class of that name, or the class at that position, "

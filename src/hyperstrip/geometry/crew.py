@@ -7,12 +7,12 @@ from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import numpy as np
-from tqdm import tqdm
 
 from hyperstrip.arrays import Ints
 from hyperstrip.errors import HyperstripError
 from hyperstrip.network.cell import Cell, new_cell
 from hyperstrip.network.program import Program
+from hyperstrip.progress import bar
 
 T = TypeVar("T")
 MAX_PIECES = 2_000_000
@@ -34,9 +34,7 @@ class Crew(ExitStack):
         for tally in self.tallies:
             self.idle.put((new_cell(program), tally))
         layout = "{n}/{total} stretches|{bar}| {elapsed}<{remaining}{postfix}"
-        self.bar = self.enter_context(
-            tqdm(total=0, bar_format=layout, delay=2, leave=False, disable=not progress, miniters=0)
-        )
+        self.bar = self.enter_context(bar(progress, total=0, bar_format=layout))
         self.pool = ThreadPoolExecutor(threads)
         self.callback(self.pool.shutdown, cancel_futures=True)
         self.callback(self.tallies[:, 1].fill, 1)

@@ -1,7 +1,7 @@
 """The polygons on which each class wins."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,9 +16,9 @@ from hyperstrip.geometry.classes import class_names as class_names  # users impo
 from hyperstrip.geometry.classes import names_for, position
 from hyperstrip.geometry.domain import Box, Plane, as_floats, as_points
 from hyperstrip.geometry.features import in_order
-from hyperstrip.geometry.nearest import Search
+from hyperstrip.geometry.nearest import Margins, nearest_points
 from hyperstrip.geometry.result import Result
-from hyperstrip.network.graph import Network
+from hyperstrip.network.graph import Head
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,7 +34,8 @@ class Decision(Result):
     boundary: shapely.MultiLineString
     #: ``((x0, x1), (y0, y1))``.
     box: tuple[tuple[float, float], tuple[float, float]]
-    network: Network
+    head: Head
+    find_margins: Callable[["Decision"], Margins]
     #: True if it came from a skeleton. If not, an island between the probes can be missing.
     complete: bool = True
     #: The plane that the box lies on, if there is one.
@@ -45,7 +46,7 @@ class Decision(Result):
     @property
     def classes(self) -> int:
         """The number of classes, with those that never win."""
-        return max(2, self.network.sizes[-1])
+        return self.head.classes
 
     def __repr__(self) -> str:
         caveat = "" if self.complete else "; an island between the probes can be missed"
@@ -80,8 +81,10 @@ class Decision(Result):
     ) -> Floats:
         """For each point, the nearest one in the box at which the model gives another class.
 
-        The (n, 2) results lie just past the boundary: far enough that the model gives the new
-        class in float32 too. They are NaN for a point outside the box, and if no such class wins.
+        Each of the (n, 2) results has that class on the map, and in the float32 model once it is
+        rounded to float32. No point that has both is nearer by more than a rounding step. A result
+        is NaN for a point outside the box, and if no such class wins. It is an error if the class
+        wins only by less than float32 can tell.
 
         :param target: the class to reach, by position or name. A point well inside it stays put.
         :param scale: the unit of each axis, such as the features' standard deviations.
@@ -94,18 +97,18 @@ class Decision(Result):
         >>> decision.nearest([[1.5, 0.5]], scale=(1, 1000)).round(3).tolist()  # y is cheap
         [[1.5, 1.5]]
         """
-        array, winners = as_points(points, self.plane), np.array(list(self.polygons))
-        own = self.classify(array)[:, None]
-        if target is None:
-            wanted = winners != own
-        else:
-            wanted = winners == position(target, "target", self.network, self.names)
+        array = as_points(points, self.plane)
+        own = self.classify(array)
+        goal = None if target is None else position(target, "target", self.head, self.names)
+        wanted = {
+            label: (own >= 0) & (own != label if goal is None else label == goal)
+            for label in self.polygons
+        }
         axes = self.plane.names if self.plane else None
         units = as_floats(1 if scale is None else in_order(scale, axes, "scale"), "scale")
         if units.shape not in ((), (2,)) or not (np.isfinite(units) & (units > 0)).all():
             raise HyperstripError(f"scale must be two positive numbers, not {units.tolist()}")
-        search = Search(self.polygons, self.network, Box.of(self.box), units / units.max())
-        return search.run(array, wanted & (own >= 0))
+        return nearest_points(self.margins, Box.of(self.box), array, wanted, units / units.max())
 
     def plot(
         self,
@@ -134,7 +137,7 @@ class Decision(Result):
         Its properties are ``class``, ``area`` and, if names are known, ``name``. A plane of
         two features adds their names, as the collection's ``axes``.
         """
-        known = self.names if names is None else names_for(names, self.network)
+        known = self.names if names is None else names_for(names, self.head)
         features = [
             {
                 "type": "Feature",
@@ -147,6 +150,10 @@ class Decision(Result):
         (x0, x1), (y0, y1) = self.box
         axes = {"axes": list(self.plane.names)} if self.plane and self.plane.names else {}
         return {"type": "FeatureCollection", "bbox": [x0, y0, x1, y1], "features": features} | axes
+
+    @cached_property
+    def margins(self) -> Margins:
+        return self.find_margins(self)
 
     @cached_property
     def _indexed(self) -> dict[int, shapely.MultiPolygon]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import shapely
@@ -12,23 +11,24 @@ from torch import nn
 
 from hyperstrip import parsing
 from hyperstrip.arrays import Floats
+from hyperstrip.defaults import new_tensors_on_cpu
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry.circuits import module_of
 from hyperstrip.geometry.decision import Decision
 from hyperstrip.geometry.domain import Box
-from hyperstrip.geometry.faces import Face, edges_of, faces_of
+from hyperstrip.geometry.faces import Face, edges_of, faces_of, to_unit
 from hyperstrip.geometry.formula import Circuit, Value
 from hyperstrip.geometry.guard import as_scores
+from hyperstrip.geometry.nearest import segments_of
 from hyperstrip.geometry.skeleton import skelex
 from hyperstrip.network.frame import spread
-from hyperstrip.network.stages import stages
 
 # Up to this many edges, tiles are quick to count.
 _COUNTABLE = 150
 _CHECKED_VALUES, _BATCH_VALUES = 2 * 10**8, 2**22
 
-#: From the middles of edges, their inward unit normals and their face's class, to their slopes.
-Slopes = Callable[[Floats, Floats, int], Floats]
+#: From the middles of edges to how fast the gap between the two best classes opens across them.
+Slopes = Callable[[Floats], Floats]
 
 
 def distil(decision: Decision, *, keep_edges: bool = False) -> nn.Module:
@@ -58,16 +58,17 @@ def distil(decision: Decision, *, keep_edges: bool = False) -> nn.Module:
         raise HyperstripError(f"distil takes what boundex returns, not a {type(decision).__name__}")
     own = parsing.flag(keep_edges, "keep_edges")
     faces = faces_of(decision)
-    plan = _Plan(decision, faces, partial(_model_slopes, decision) if own else None)
     edges, module = edges_of(faces), None
-    if edges <= _COUNTABLE:
-        bound = 1.1 * edges + 3 if len(plan.winners) < 3 else 2 * edges + len(faces)
-        with suppress(HyperstripError):
-            plain = plan.build(caps=False)
-            if len(skelex(plain, decision.box, progress=False).linear_regions()) <= bound:
-                module = plain
-    module = module or plan.build(caps=True)
-    _check(module, decision, faces)
+    plan = _Plan(decision, faces, _model_slopes(decision) if own and edges else None)
+    with new_tensors_on_cpu():
+        if edges <= _COUNTABLE:
+            bound = 1.1 * edges + 3 if len(plan.winners) < 3 else 2 * edges + len(faces)
+            with suppress(HyperstripError):
+                plain = plan.build(caps=False)
+                if len(skelex(plain, decision.box, progress=False).linear_regions()) <= bound:
+                    module = plain
+        module = module or plan.build(caps=True)
+        _check(module, decision, faces)
     return module.eval()
 
 
@@ -126,7 +127,7 @@ class _Plan:
         middles = np.concatenate([(r.corners + np.roll(r.corners, -1, 0)) / 2 for r in face.rings])
         lengths = np.hypot(*steps.T)
         normals = steps @ [[0, 1], [-1, 0]] / lengths[:, None]
-        slopes = self.slopes(middles, normals, face.label) if self.slopes else np.ones(len(steps))
+        slopes = self.slopes(middles) if self.slopes else np.ones(len(steps))
         maps = slopes[:, None] * np.column_stack([normals, -(normals * middles).sum(1)])
         box = Box.of(self.decision.box)
         least = np.median(slopes) * max(1e-8, 1e4 * (box.spacing / box.half).max())
@@ -134,7 +135,7 @@ class _Plan:
 
     def _head(self, one_sided: bool) -> Floats:
         """From the winners' values to the outputs. A class that wins nowhere gets -1."""
-        winners, outputs = self.winners, self.decision.network.sizes[-1]
+        winners, outputs = self.winners, self.decision.head.outputs
         head = np.zeros((max(2, outputs), len(winners) - one_sided + 1))
         head[:, -1] = -1
         if len(winners) == 2:  # no output has a crease along the boundary
@@ -145,23 +146,11 @@ class _Plan:
         return head if outputs > 1 else head[1:] - head[:1]
 
 
-def _model_slopes(decision: Decision, middles: Floats, normals: Floats, label: int) -> Floats:
-    """How fast the gap between the two best classes opens, across each edge."""
-    network, slopes = decision.network, []
-    batches = 1 + len(middles) * max(network.sizes) // _BATCH_VALUES
-    for places, across in zip(
-        *(np.array_split(a, batches) for a in (middles, normals)), strict=True
-    ):
-        state, rows = np.tile(np.eye(3, 2, -1), (len(places), 1, 1)), np.arange(len(places))
-        for stage in stages(network):
-            state = stage.advance(state, rows, places=places)
-        value, dx, dy = (as_scores(state[:, channel]) for channel in range(3))
-        rising = across[:, :1] * dx + across[:, 1:] * dy
-        scores = value + places[:, :1] * dx + places[:, 1:] * dy
-        scores[:, label] = -np.inf
-        slopes.append(rising[:, label] - rising[rows, scores.argmax(1)])
-    found = np.concatenate(slopes)
-    return np.where(found > 1e-9, found, 1)  # beside a tie there is no slope
+def _model_slopes(decision: Decision) -> Slopes:
+    box = Box.of(decision.box)
+    tree = shapely.STRtree(shapely.linestrings(to_unit(segments_of(decision.boundary), box)))
+    slopes = decision.margins.slopes
+    return lambda middles: np.where(slopes > 1e-9, slopes, 1)[tree.nearest(shapely.points(middles))]
 
 
 @torch.no_grad()

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
-from hyperstrip.arrays import Floats
+from hyperstrip.arrays import Floats, without_tensors
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry.features import in_order, names_in, one_row, place_of
 from hyperstrip.network.frame import Frame
@@ -20,10 +19,8 @@ _FARTHEST = 1e10
 
 def as_floats(values: Any, name: str) -> Floats:
     """A float64 copy of a list, an array or a tensor on any device."""
-    if isinstance(values, torch.Tensor):
-        values = values.detach().cpu().double().numpy()
     try:
-        return np.array(values, dtype=np.float64)
+        return np.array(without_tensors(values), dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise HyperstripError(f"{name} must be an array of numbers: {error}") from error
 
@@ -87,6 +84,11 @@ class Box:
     def spacing(self) -> Floats:
         """The gap between neighbouring floats at the box's far end, for x and y."""
         return np.spacing(np.maximum(abs(self.low), abs(self.high)))
+
+    @property
+    def anchor(self) -> Floats:
+        """The point that is nearest to (0, 0). Float32 is finest there."""
+        return np.clip(0, self.low, self.high)
 
     def from_unit(self, unit: Floats) -> Floats:
         """Map [-1, 1]^2 onto the box, its border exactly onto the border."""

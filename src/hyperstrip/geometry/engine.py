@@ -18,7 +18,6 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from tqdm import tqdm
 
 from hyperstrip.arrays import Floats
 from hyperstrip.geometry import cutting, kernels
@@ -26,6 +25,7 @@ from hyperstrip.geometry.mesh import Mesh, concatenate
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Network
 from hyperstrip.network.stages import Stage, stages
+from hyperstrip.progress import bar
 
 SQUARE = np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
 _BATCH_BYTES = 2**21  # of vertex values; about what a processor's cache holds
@@ -106,7 +106,7 @@ class _Engine:
         cells = sum(len(batch.mesh) for batch in done)
         with (
             ThreadPoolExecutor(threads) as pool,
-            tqdm(total=4.001, bar_format=layout, delay=2, leave=False, disable=not progress) as bar,
+            bar(progress, total=4.001, bar_format=layout) as shown,
         ):
             while pending or running:
                 yield
@@ -121,8 +121,8 @@ class _Engine:
                     done += finished
                     pending += left
                     cells += sum(len(batch.mesh) for batch in finished)
-                    bar.set_postfix_str(f"{cells:,} cells", refresh=False)
-                    bar.update(sum(_area(batch.mesh) for batch in finished) if progress else 0)
+                    shown.set_postfix_str(f"{cells:,} cells", refresh=False)
+                    shown.update(sum(_area(batch.mesh) for batch in finished) if progress else 0)
 
     def _take_turn(self, stack: list[_Batch]) -> tuple[list[_Batch], list[_Batch]]:
         """Work for a moment; returns the batches that reached the output, and the rest."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,16 @@ from hyperstrip.geometry.classes import names_for
 from hyperstrip.geometry.crew import MAX_PIECES
 from hyperstrip.geometry.decision import Decision
 from hyperstrip.geometry.domain import Box, Plane, frame_of, named_plane
+from hyperstrip.geometry.margins import margins_of_cells
 from hyperstrip.geometry.mesh import Mesh
+from hyperstrip.geometry.nearest import Margins
 from hyperstrip.geometry.repair import repair
 from hyperstrip.geometry.skeleton import Skeleton, skeleton_of
 from hyperstrip.geometry.tournament import split_by_winner
 from hyperstrip.network.importing import Imported, Model, import_network
 
 MAX_PROBES = 1024
+_FEW_CELLS = 300_000
 
 
 def boundex(
@@ -69,7 +73,7 @@ def boundex(
                 "a skeleton has its box, plane and output already: leave them out"
             )
         if names is not None:
-            skeleton = replace(skeleton, names=names_for(names, skeleton.maps.network))
+            skeleton = replace(skeleton, names=names_for(names, skeleton.maps.head))
         return replace(_from_skeleton(skeleton), plane=skeleton.plane, names=skeleton.names)
     if box is None:
         raise HyperstripError(
@@ -79,8 +83,8 @@ def boundex(
     area, probes = Box.of(box, plane), parsing.whole(probes, "probes", least=2, most=MAX_PROBES)
     threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
     limit = parsing.count(max_pieces, "max_pieces")
-    imported = import_network(skeleton, frame_of(area, plane), select)
-    plane, known = named_plane(plane, imported.features), names_for(names, imported.network)
+    imported = import_network(skeleton, frame_of(area, plane), select, progress)
+    plane, known = named_plane(plane, imported.features), names_for(names, imported.network.head)
     decision = _from_network(imported, area, probes, limit, threads, progress)
     return replace(decision, plane=plane, names=known)
 
@@ -89,12 +93,24 @@ def _from_network(
     imported: Imported, area: Box, probes: int, limit: int, threads: int, progress: bool
 ) -> Decision:
     try:
-        return follow_boundary(imported, area, probes, limit, threads, progress)
+        walked = follow_boundary(imported, area, probes, limit, threads, progress)
+        return replace(walked, find_margins=partial(margins_of_network, imported, walked))
     except guard.BeyondFloat64:
         # Cutting copes with lines that nearly coincide, and with steepness, better than walking.
         with suppress(HyperstripError):
             return _from_skeleton(skeleton_of(imported, area, None, threads, progress))
         raise
+
+
+def margins_of_network(imported: Imported, walked: Decision | None, decision: Decision) -> Margins:
+    """From the cells if they are few, since those show ties and saturation; or else from a walk."""
+    area, threads = Box.of(decision.box), parsing.threads(None)
+    try:
+        skeleton = skeleton_of(imported, area, _FEW_CELLS, threads, False)
+    except HyperstripError:
+        walked = walked or follow_boundary(imported, area, 64, MAX_PIECES, threads, False)
+        return walked.find_margins(decision)
+    return margins_of_cells(skeleton.mesh, skeleton.maps, decision)
 
 
 def _from_skeleton(skeleton: Skeleton) -> Decision:
@@ -107,7 +123,8 @@ def _from_skeleton(skeleton: Skeleton) -> Decision:
         polygons, boundary = _merge(split_by_winner(replace(mesh, values=values), box), box)
         if _torn(boundary, box):
             continue
-        decision = Decision(polygons, boundary, box.bounds, skeleton.maps.network)
+        margins = partial(margins_of_cells, skeleton.mesh, skeleton.maps)
+        decision = Decision(polygons, boundary, box.bounds, skeleton.maps.head, margins)
         labels = decision.classify(box.from_unit(skeleton.samples.points))
         if not (wrong := guard.wrong_classes(labels, skeleton.samples)).any():
             return decision

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hyperstrip import parsing
+from hyperstrip.arrays import without_tensors
 from hyperstrip.errors import HyperstripError
 
 
@@ -37,7 +38,7 @@ def in_order(data: Any, features: Sequence[str] | None, what: str) -> Any:
         raise HyperstripError(f"{what} lacks the feature {missing[0]!r}; it has {', '.join(given)}")
     wanted = [keys[name] for name in features or given]
     if isinstance(data, Mapping):
-        return np.array([data[key] for key in wanted], object).T
+        return np.array(without_tensors([data[key] for key in wanted]), object).T
     return data[wanted]
 
 

@@ -57,8 +57,9 @@ def skelex_line(
     """
     threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
     limit = parsing.count(max_pieces, "max_pieces")
-    imported = import_network(model, frame_between(a, b), select)
-    network, samples, known = imported.network, imported.samples, names_for(names, imported.network)
+    imported = import_network(model, frame_between(a, b), select, progress)
+    network, samples = imported.network, imported.samples
+    known = names_for(names, network.head)
     guard.check_gaps(samples)
     program, at = compile_network(network), (samples.points[:, 0] + 1) / 2
     for share in guard.TIE_SHARES:
@@ -69,7 +70,7 @@ def skelex_line(
             if len(line.knots) - 1 > limit:
                 raise _too_many(limit)
             guard.check_values(line.evaluate(at), _interpolate(at, line.knots, errors), samples)
-            return replace(line, names=known)
+            return replace(line, values=network.head.unmask(line.values), names=known)
     raise guard.disagreement(wrong)
 
 
@@ -85,7 +86,7 @@ def _line_of(rows: Floats, network: Network) -> tuple["LineSkeleton", Floats]:
         t[turns].tolist(), labels[turns - 1].tolist(), labels[turns].tolist(), strict=True
     )
     line = LineSkeleton(
-        t[knots], values, layers[knots], tuple(changes), network.logits_of, int(labels[0])
+        t[knots], values, layers[knots], tuple(changes), network.head.logits_of, int(labels[0])
     )
     return line, errors
 

@@ -12,7 +12,7 @@ from hyperstrip import parsing
 from hyperstrip.arrays import Floats
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import guard, kernels
-from hyperstrip.geometry.affine import CellMaps, forks_among
+from hyperstrip.geometry.affine import CellMaps, NetworkMaps, forks_among
 from hyperstrip.geometry.classes import names_for
 from hyperstrip.geometry.domain import Box, Plane, as_points, frame_of, named_plane
 from hyperstrip.geometry.engine import activation_regions
@@ -26,6 +26,7 @@ from hyperstrip.geometry.tessellation import Tessellation
 from hyperstrip.network import rounding
 from hyperstrip.network.importing import Imported, Model, Samples, import_network
 from hyperstrip.network.restriction import restrict
+from hyperstrip.progress import busy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,7 +56,7 @@ def skelex(
     The result is checked against the model's own float64 forward pass, at points all over the
     box, and refused if they differ by more than rounding.
 
-    :param model: a module, which is left unchanged, the path of an ONNX file, or a fitted
+    :param model: a module, whose weights are left alone, the path of an ONNX file, or a fitted
         scikit-learn model. A final softmax or sigmoid is left off, so the skeleton is that of
         the logits.
     :param box: ``((x0, x1), (y0, y1))``. Float64 cannot resolve a cell narrower than about
@@ -66,7 +67,7 @@ def skelex(
     :param max_cells: stop with an error beyond this many cells. The default is 5,000,000,
         and fewer in proportion for a model with more than 10 outputs.
     :param threads: one for each core by default. The result does not depend on it.
-    :param progress: show a bar if the extraction takes more than two seconds.
+    :param progress: show a bar if the extraction takes more than a second.
 
     >>> from torch import nn
     >>> model = nn.Sequential(nn.ReLU(), nn.Linear(2, 1))
@@ -76,8 +77,8 @@ def skelex(
     area = Box.of(box, plane)
     threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
     limit = None if max_cells is None else parsing.count(max_cells, "max_cells")
-    imported = import_network(model, frame_of(area, plane), select)
-    plane, known = named_plane(plane, imported.features), names_for(names, imported.network)
+    imported = import_network(model, frame_of(area, plane), select, progress)
+    plane, known = named_plane(plane, imported.features), names_for(names, imported.network.head)
     return replace(skeleton_of(imported, area, limit, threads, progress), plane=plane, names=known)
 
 
@@ -87,11 +88,13 @@ def skeleton_of(
     network, samples, measured = imported.network, imported.samples, imported.bounds
     limit = limit or MAX_CELLS * _FEW_OUTPUTS // max(_FEW_OUTPUTS, network.sizes[-1])
 
-    if network.cost > _LARGE and (network := restrict(network)) is not imported.network:
-        measured = rounding.measure(network, samples.points).bounds
-    bounds = measured if (measured[-1] <= _LOOSEST * samples.errors).all() else None
+    with busy("sizing up the box", progress and network.cost > _LARGE):
+        if network.cost > _LARGE and (network := restrict(network)) is not imported.network:
+            measured = rounding.measure(network, samples.points).bounds
+        bounds = measured if (measured[-1] <= _LOOSEST * samples.errors).all() else None
+        hopeless = network.cost > _LARGE and far_too_many(network, bounds, limit)
     unit_mesh = None
-    if network.cost <= _LARGE or not far_too_many(network, bounds, limit):
+    if not hopeless:
         unit_mesh = activation_regions(
             network,
             bounds,
@@ -113,7 +116,8 @@ def skeleton_of(
         forks, areas, centres = forks_among(forks, kept), areas[kept], centres[kept]
     values, errors = np.hsplit(values_at(mesh, area.from_unit(samples.points)), 2)
     guard.check_values(values, errors, samples)
-    return Skeleton(area, mesh, CellMaps(network, area, centres, areas, forks, progress), samples)
+    maps = NetworkMaps(network.head, area, areas, network, centres, forks, progress)
+    return Skeleton(area, mesh, maps, samples)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -146,7 +150,7 @@ class Skeleton(Result):
     @property
     def logits_of(self) -> str | None:
         """The name of the final softmax or sigmoid that was left off, if there was one."""
-        return self.maps.network.logits_of
+        return self.maps.head.logits_of
 
     @cached_property
     def cells(self) -> Tessellation:
@@ -173,7 +177,7 @@ class Skeleton(Result):
         array = as_points(points, self.plane)
         values, inside = np.full((len(array), self.outputs), np.nan), self.domain.contains(array)
         values[inside] = values_at(self.mesh, array[inside])[:, : self.outputs]
-        return values
+        return self.maps.head.unmask(values)
 
     def plot(self, output: int | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the linear regions, in a new figure unless ``ax`` is given.

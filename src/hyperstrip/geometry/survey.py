@@ -1,4 +1,7 @@
-"""Tell from a few small windows that a box has far too many cells, without making them."""
+"""Tell from small windows that a box has too many cells, without making them.
+
+A box has about as many cells as vertices, and a window's vertices are a fair sample of those.
+"""
 
 import numpy as np
 
@@ -8,40 +11,41 @@ from hyperstrip.geometry.mesh import Mesh
 from hyperstrip.network.frame import spread
 from hyperstrip.network.graph import Network
 
-_WINDOWS = 12
-# At the limit, a window holds this many cells on average. Counting stops at four times that.
-_EXPECTED, _CROWDED = 12, 4
+_FEWEST_WINDOWS, _MOST_WINDOWS = 6, 400
+#: At the limit, a window holds this many vertices on average.
+_EXPECTED = 12
+#: The mean must lie this many standard errors above that, or one below, to end the survey.
+_SURE = 4
 
 
 def far_too_many(network: Network, bounds: list[Floats] | None, limit: int) -> bool:
-    """Whether half of the windows are several times as crowded as the limit allows on average.
-
-    Only cells that lie wholly in a window count, so long thin cells cannot inflate the answer.
-    """
     half = np.sqrt(_EXPECTED / limit)
     if half > 0.05:
         return False  # making that many cells is as quick
-    crowded = 0
-    for turn, centre in enumerate(spread(_WINDOWS + 4, 2)[4:] * (1 - half), 1):
-        crowded += _is_crowded(network, bounds, centre + half * SQUARE)
-        if crowded == _WINDOWS // 2 or turn - crowded > _WINDOWS // 2:
-            break
-    return crowded == _WINDOWS // 2
+    counts: list[int] = []
+    for centre in spread(_MOST_WINDOWS + 4, 2)[4:] * (1 - half):
+        # A count stops early, so that one crowded window takes little time and little weight.
+        most = _EXPECTED * max(4, len(counts) // 2)
+        counts.append(_count_vertices(network, bounds, centre + half * SQUARE, most))
+        if len(counts) >= _FEWEST_WINDOWS:
+            excess = np.mean(counts) - _EXPECTED
+            error = np.sqrt(max(float(np.var(counts, ddof=1)), _EXPECTED) / len(counts))
+            if not -error < excess < _SURE * error:
+                return bool(excess > 0)
+    return False
 
 
-def _is_crowded(network: Network, bounds: list[Floats] | None, window: Floats) -> bool:
-    inside = 0
+def _count_vertices(
+    network: Network, bounds: list[Floats] | None, window: Floats, most: int
+) -> int:
+    count = 0
 
     def enough(meshes: list[Mesh]) -> bool:
-        nonlocal inside
-        inside = sum(_cells_inside(mesh, window) for mesh in meshes)
-        return inside >= _CROWDED * _EXPECTED or sum(map(len, meshes)) > 100 * _EXPECTED
+        nonlocal count
+        points = np.concatenate([mesh.points[mesh.corners] for mesh in meshes])
+        # Four cells meet at a vertex, so each corner off the window's border counts as a quarter.
+        count = int(((points != window[0]) & (points != window[2])).all(1).sum()) // 4
+        return count >= most or sum(map(len, meshes)) > 25 * most
 
     activation_regions(network, bounds, enough, square=window)
-    return inside >= _CROWDED * _EXPECTED
-
-
-def _cells_inside(mesh: Mesh, window: Floats) -> int:
-    points = mesh.points[mesh.corners]
-    on_border = ((points == window[0]) | (points == window[2])).any(1)
-    return int((~np.logical_or.reduceat(on_border, mesh.offsets[:-1])).sum())
+    return min(count, most)

@@ -247,10 +247,11 @@ def arc(program: Any, cell: Any, edge: Any, ticks: Any, most: int, tally: Any) -
     """Follow an edge to a junction, the lattice or the border, for at most `most` steps.
 
     ticks is (2, lines), and begins and ends with the border. Returns the corners, how it ended,
-    and the edges that leave its end, of which the first leads back.
+    and the edges that leave its end, of which the first leads back. A corner is a row: x, y, the
+    slope of the lead across the step that ends there, and the score of the two classes.
     """
     pose, left, right = cell.pose, int(edge[4]), int(edge[5])
-    corners, count, stalls = np.empty((64, 2)), 0, 0
+    corners, count, stalls = np.empty((64, 4)), 0, 0
     edges = np.empty((2, 6))
     jump(program, cell, edge[0], edge[1], edge[2], edge[3])
     while count < most and not tally[1] and stalls <= _MOST_STALLS:
@@ -261,7 +262,12 @@ def arc(program: Any, cell: Any, edge: Any, ticks: Any, most: int, tally: Any) -
         if event == -2:
             pose[X + axis] = ticks[axis, number]
         corners = _grown(corners, count)
+        _, dx, dy, _ = _lead(program, cell, left, right)
         corners[count, 0], corners[count, 1] = pose[X], pose[Y]
+        corners[count, 2], corners[count, 3] = (
+            math.hypot(dx, dy),
+            read(cell, program.classes[left])[0],
+        )
         count, stalls, tally[0] = count + 1, 0 if distance > 1e-15 else stalls + 1, tally[0] + 1
         if event == -2:
             _write(edges, 0, cell, right, left)

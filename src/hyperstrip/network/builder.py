@@ -7,18 +7,22 @@ from dataclasses import replace
 import numpy as np
 
 from hyperstrip.arrays import Floats, Ints
+from hyperstrip.errors import HyperstripError
 from hyperstrip.network import terms
-from hyperstrip.network.graph import Bend, Linear, Network, Step
+from hyperstrip.network.graph import MASKED, Bend, Head, Linear, Network, Step
 from hyperstrip.network.rounding import FOLDED
 from hyperstrip.network.terms import Terms, Unsupported
 
 _NOT_FINITE = "gives NaN or infinity; check its weights and masks"
+#: Reading takes about 2 kB of memory for each neuron.
+MAX_NEURONS = 1_500_000
 
 
 class Builder:
     def __init__(self, dimensions: int) -> None:
         self.dimensions = dimensions
         self.steps: list[Step] = []
+        self.neurons = 0
         self.starts = [1, 1 + dimensions]  # each node's first slot, and the next free one
         self.coordinates = terms.make(np.arange(*self.starts), 1, 0, 0)
 
@@ -84,6 +88,12 @@ class Builder:
             value = z["shift"][~live]
             piece = (value > points).sum(0), np.arange(len(value))
             result[~live] = terms.of(slope[piece] * value + intercept[piece])
+        self.neurons += int(live.sum())
+        if self.neurons > MAX_NEURONS:
+            raise HyperstripError(
+                f"the model has more than {MAX_NEURONS:,} neurons for an input of this size, which "
+                "is too many to map. Give it smaller inputs, or map its last layers on features."
+            )
         if live.any():
             node, order = self._whole_node(z[live])
             own = np.empty((len(rows), len(order)))
@@ -128,7 +138,11 @@ class Builder:
 
     def finish(self, outputs: Terms, logits_of: str | None) -> Network:
         """The steps that lead to these outputs."""
-        last = self._copy(outputs)
+        masked = np.isneginf(outputs["shift"])
+        if masked.all():
+            raise Unsupported(_NOT_FINITE)
+        head = Head(len(outputs), logits_of, masked=tuple(np.flatnonzero(masked).tolist()))
+        last = self._copy(np.where(masked, terms.make(0, 0, MASKED, 0), outputs))
         steps: dict[int, Step] = {}
         readers = Counter([last])
         for node in range(last, 0, -1):
@@ -146,7 +160,7 @@ class Builder:
                 continue
             kept.append(replace(step, inputs=inputs))  # type: ignore[arg-type]
             numbers[node] = len(kept)
-        return Network(self.dimensions, tuple(kept), logits_of)
+        return Network(self.dimensions, tuple(kept), head)
 
     def _add(self, step: Step) -> int:
         self.steps.append(step)

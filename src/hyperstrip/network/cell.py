@@ -16,8 +16,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hyperstrip.arrays import Floats, Ints
 from hyperstrip.compiling import inner
+from hyperstrip.network.kernels import RELATIVE
 from hyperstrip.network.program import PLACE, SIZE, SLOT, SOURCE, TERMS, WIDTH, Program
-from hyperstrip.network.rounding import RELATIVE
 from hyperstrip.network.vectors import LANES, multiplier
 
 #: The rows of `maps`: a constant, its two errors, and the gradient. A line has no use for the last.

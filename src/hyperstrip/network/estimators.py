@@ -3,7 +3,9 @@
 Steps are accepted by their exact class, since a check at a few points could miss a rare jump.
 """
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -39,12 +41,13 @@ _FAR = 2.0**200
 class Estimator:
     def __init__(self, model: Any, frame: Frame) -> None:
         searched = _kind(model) in ("GridSearchCV", "RandomizedSearchCV")
-        self.model = getattr(model, "best_estimator_", model) if searched else model
-        *self.steps, self.head = _chain(self.model)
+        self.model = model
+        best = getattr(model, "best_estimator_", model) if searched else model
+        *self.steps, self.head = _chain(best)
         _check_head(self.head)
         for step in self.steps:
             _check_affine(step)
-        self.features = tuple(getattr(self.model, "feature_names_in_", ())) or None
+        self.features = _feature_names(best)
         classes = getattr(self.head, "classes_", None)
         self.names = None if classes is None else tuple(map(str, classes))
         self.frame = frame
@@ -61,7 +64,9 @@ class Estimator:
         """The layers after the affine steps, and the inputs that reach them."""
         origin, axes = self.frame.origin, self.frame.axes
         reach = _FAR / 2.0 ** np.frexp(abs(axes).max(1, keepdims=True))[1]
-        zero, start, *far = self._call(self._affine, np.vstack([0 * origin, origin, reach * axes]))
+        with self._explaining():
+            rows = self._in_models_order(np.vstack([0 * origin, origin, reach * axes]))
+            zero, start, *far = self._affine(rows)
         moved = replace(self.frame, origin=start, axes=(far - zero) / reach, bulk=2 * abs(zero))
         layers: list[nn.Module] = []
         for index, weight in enumerate(getattr(self.head, "coefs_", ())):
@@ -79,10 +84,10 @@ class Estimator:
         method = "predict" if self.names is None else "decision_function"
         if self.logits_of:
             method, outputs = "predict_proba", special.softmax(scores, 1)
-        theirs = self._call(getattr(self.model, method), inputs).reshape(len(inputs), -1)
+        theirs = self._ask(method, inputs).reshape(len(inputs), -1)
         agrees = theirs.shape == outputs.shape and (abs(theirs - outputs) <= slack).all()
         if self.names is not None:
-            predicted = self._call(self.model.predict, inputs)
+            predicted = self._ask("predict", inputs)
             if predicted.ndim > 1:
                 raise HyperstripError(f"this {_kind(self.head)} gives several labels to a row")
             chosen = scores[predicted[:, None] == self.head.classes_]
@@ -110,19 +115,37 @@ class Estimator:
                     f"the model has no feature {strange[0]!r}; it has {', '.join(self.features)}"
                 )
 
-    def _call(self, method: Callable[[Any], Any], inputs: Floats) -> Any:
+    def _in_models_order(self, inputs: Floats) -> Any:
         """Named features go to the model's columns of the same names, in whatever order."""
+        if not self.features:
+            return inputs
+        given = self.frame.features or self.features
+        if len(given) != inputs.shape[1]:
+            raise ValueError(f"it takes {len(given)} features, not {inputs.shape[1]}")
+        missing = [name for name in self.features if name not in given]
+        if missing and _kind(next(iter(self.steps), None)) != "ColumnTransformer":
+            raise ValueError(f"the row lacks {', '.join(missing)}")
+        columns = [name for name in self.features if name in given]
+        return pd.DataFrame(inputs, columns=list(given))[columns]
+
+    def _ask(self, method: str, inputs: Floats) -> Any:
+        """The answer of the user's own estimator, to a table with the names of the user's row.
+
+        scikit-learn refuses names that are out of order, so if `features` were misread, this
+        fails. It cannot repeat the reader's mistake.
+        """
+        rows: Any = inputs.copy()  # a scaler may work in place
+        if names := self.frame.features or self.features:
+            rows = pd.DataFrame(rows, columns=list(names))
+            rows = rows.filter(self.features) if self.features else rows
+        with self._explaining(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "X has feature names, but")
+            return getattr(self.model, method)(rows)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
         try:
-            if not self.features:
-                return method(inputs.copy())  # a scaler may work in place
-            given = self.frame.features or self.features
-            if len(given) != inputs.shape[1]:
-                raise ValueError(f"it takes {len(given)} features, not {inputs.shape[1]}")
-            missing = [name for name in self.features if name not in given]
-            if missing and _kind(next(iter(self.steps), None)) != "ColumnTransformer":
-                raise ValueError(f"the row lacks {', '.join(missing)}")
-            columns = [name for name in self.features if name in given]
-            return method(pd.DataFrame(inputs, columns=list(given))[columns])
+            yield
         except (ValueError, KeyError, IndexError) as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise HyperstripError(
@@ -135,6 +158,17 @@ def _kind(step: Any) -> str:
     kind = type(step)
     own = kind.__module__.startswith("sklearn.")
     return kind.__name__ if own else f"{kind.__module__}.{kind.__name__}"
+
+
+def _feature_names(model: Any) -> tuple[str, ...] | None:
+    """The columns that the model was fitted on. A step such as "passthrough" keeps no record."""
+    for step in _chain(model):
+        if _kind(step) != "FeatureUnion":
+            return tuple(getattr(step, "feature_names_in_", ())) or None
+        parts = [part for _, part in step.transformer_list if not isinstance(part, str)]
+        if parts:
+            return next(filter(None, map(_feature_names, parts)), None)
+    return None
 
 
 def _chain(model: Any) -> Iterator[Any]:

@@ -25,6 +25,11 @@ class Frame:
     def embed(self, coordinates: Floats) -> Floats:
         return self.origin + np.tensordot(self.centre + self.half * coordinates, self.axes, 1)
 
+    @property
+    def anchor(self) -> Floats:
+        """The coordinates at which ``centre + half * c`` is nearest to zero."""
+        return (-self.centre / self.half).clip(-1, 1)
+
     def terms(self, graph: Builder) -> Terms:
         """The input, flat."""
         origin, axes = self.origin.ravel(), self.axes.reshape(len(self.axes), -1)

@@ -61,14 +61,37 @@ class Bend:
 Step = Linear | Bend
 
 
+#: What stands in the graph for an output that the model masks with minus infinity.
+MASKED = -1e150
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a model's outputs are. Unlike its steps, it tells nothing of its weights."""
+
+    outputs: int
+    logits_of: str | None = None  # the final softmax or sigmoid that was left off
+    labels: tuple[str, ...] | None = None  # what the model itself calls its classes
+    masked: tuple[int, ...] = ()  # the outputs that are always minus infinity
+
+    @property
+    def classes(self) -> int:
+        """A single output is class 1's score, against zero."""
+        return max(2, self.outputs)
+
+    def unmask(self, values: Floats) -> Floats:
+        """Values of shape (..., outputs), as the model gives them."""
+        masked = np.isin(np.arange(self.outputs), self.masked)
+        return np.where(masked & ~np.isnan(values), -np.inf, values)
+
+
 @dataclass(frozen=True, eq=False)
 class Network:
     """A function of coordinates in [-1, 1]."""
 
     dimensions: int
     steps: tuple[Step, ...]
-    logits_of: str | None = None  # the final softmax or sigmoid that was left off
-    labels: tuple[str, ...] | None = None  # what the model itself calls its classes
+    head: Head
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:

@@ -12,16 +12,18 @@ import torch
 from torch import Tensor, nn
 
 from hyperstrip.arrays import Floats
+from hyperstrip.defaults import new_tensors_on_cpu
 from hyperstrip.errors import HyperstripError
-from hyperstrip.network import rounding, terms
+from hyperstrip.network import resolution, rounding, terms
 from hyperstrip.network.builder import Builder
 from hyperstrip.network.frame import Frame, spread
-from hyperstrip.network.graph import Network
+from hyperstrip.network.graph import MASKED, Network
 from hyperstrip.network.modes import Float64
 from hyperstrip.network.outputs import choose, named_outputs
 from hyperstrip.network.sources import Source, lend
 from hyperstrip.network.terms import Terms, Unsupported
 from hyperstrip.network.tracing import Scores, Tracer, place_of
+from hyperstrip.progress import busy
 
 
 @runtime_checkable
@@ -62,26 +64,36 @@ class _Differs(HyperstripError):
     """Two runs of the model differ."""
 
 
-def import_network(model: Model, frame: Frame, select: str | int | None = None) -> Imported:
-    with torch.inference_mode(False), torch.no_grad():
+def import_network(
+    model: Model, frame: Frame, select: str | int | None = None, progress: bool = False
+) -> Imported:
+    with (
+        busy("reading the model", progress),
+        torch.inference_mode(False),
+        torch.no_grad(),
+        new_tensors_on_cpu(),
+    ):
         if isinstance(model, nn.Module):
             with lend(model) as source:
                 return _read(source, frame, select)
         if isinstance(model, str | os.PathLike):
-            from hyperstrip.network.onnx_model import OnnxModel  # onnx is slow to import
-
-            file = OnnxModel(Path(model).expanduser(), frame.origin.shape, select)
-            imported = _read(Source(file, file.labels, file.batch), frame, None)
-            file.check_nodes()
-            if len(file.classes) == max(2, imported.network.sizes[-1]):
-                return replace(imported, network=replace(imported.network, labels=file.classes))
-            return imported
-    if isinstance(model, Fitted) and not isinstance(model, type):
-        return _read_estimator(model, frame, select)
+            return _read_file(Path(model).expanduser(), frame, select)
+        if isinstance(model, Fitted) and not isinstance(model, type):
+            return _read_estimator(model, frame, select)
     raise HyperstripError(
         "model must be a torch.nn.Module, an ONNX file's path or a scikit-learn model, not "
         f"{type(model).__name__}"
     )
+
+
+def _read_file(path: Path, frame: Frame, select: str | int | None) -> Imported:
+    from hyperstrip.network.onnx_model import OnnxModel  # onnx is slow to import
+
+    file = OnnxModel(path, frame.origin.shape, select)
+    imported = _read(Source(file, file.labels, file.batch), frame, None)
+    file.check_nodes()
+    labelled = len(file.classes) == imported.network.head.classes
+    return _with_head(imported, labels=file.classes) if labelled else imported
 
 
 def _read_estimator(model: Fitted, frame: Frame, select: str | int | None) -> Imported:
@@ -93,11 +105,15 @@ def _read_estimator(model: Fitted, frame: Frame, select: str | int | None) -> Im
         ) from error
     estimator = Estimator(model, frame)
     imported = import_network(*estimator.split(), select)
-    samples, network = imported.samples, replace(imported.network, logits_of=estimator.logits_of)
+    samples = imported.samples
     estimator.check(samples.points, samples.outputs, rounding.MARGIN * samples.errors)
-    return replace(
-        imported, network=replace(network, labels=estimator.names), features=estimator.features
-    )
+    imported = _with_head(imported, logits_of=estimator.logits_of, labels=estimator.names)
+    return replace(imported, features=estimator.features)
+
+
+def _with_head(imported: Imported, **changes: Any) -> Imported:
+    head = replace(imported.network.head, **changes)
+    return replace(imported, network=replace(imported.network, head=head))
 
 
 def _read(source: Source, frame: Frame, select: str | int | None) -> Imported:
@@ -105,14 +121,18 @@ def _read(source: Source, frame: Frame, select: str | int | None) -> Imported:
     try:
         return _Reader(source, frame, 1).read(select)
     except HyperstripError as error:
+        first = error
+    try:
         if source.batch not in (None, 1):
             return _Reader(source, frame, source.batch or 1).read(select)
-        if isinstance(error, _Differs):  # perhaps the first run only filled a cache
+        if isinstance(first, _Differs):  # perhaps the first run only filled a cache
             return _Reader(source, frame, 1).read(select)
-        if isinstance(error, _Fails) and source.batch is None:
+        if isinstance(first, _Fails) and source.batch is None:
             with suppress(_Fails):
                 return _Reader(source, frame, 2).read(select)
-        raise
+        raise first
+    except (_Fails, _Differs) as error:
+        raise HyperstripError(str(error)) from error.__cause__
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +145,7 @@ class _Reader:
 
     def read(self, select: str | int | None) -> Imported:
         graph = Builder(len(self.frame.axes))
-        tracer = Tracer(self.source.own, graph, self.source.labels)
+        tracer = Tracer(self.source, graph)
         x = torch.tensor(self._alone(self.frame.embed(np.zeros((1, graph.dimensions)))))
         tracer.assign(x[0], self.frame.terms(graph))
         outputs = dict(named_outputs(self._run(tracer, x)))
@@ -144,6 +164,7 @@ class _Reader:
         errors = np.maximum(ours.errors, np.sort(ours.errors, 0)[count // 2] / 4)
         errors += rounding.FOLDED * np.abs(scores.offset)
         expected = self._check(self.frame.embed(points), name, scores, ours.outputs, errors)
+        resolution.check(network, self.frame, ours.errors)
         tracer.warn()
         return Imported(network, Samples(points, expected, errors), ours.bounds)
 
@@ -156,9 +177,7 @@ class _Reader:
         except (HyperstripError, MemoryError):
             raise
         except Exception as error:
-            place = place_of(
-                reversed([*traceback.walk_tb(error.__traceback__)]), self.source.labels
-            )
+            place = place_of(reversed([*traceback.walk_tb(error.__traceback__)]), self.source)
             cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
             raise _Fails(
                 f"{place} fails on an input of shape {tuple(x.shape)}: {cause}. {self.frame.cure}"
@@ -190,11 +209,12 @@ class _Reader:
         """The model's own logits at these inputs, which must be ours."""
 
         def forward(batch: Floats) -> Floats:
-            result = self._run(Float64(self.source.own, scores.left_off), torch.tensor(batch))
+            result = self._run(Float64(self.source.copies, scores.left_off), torch.tensor(batch))
             output = dict(named_outputs(result)).get(name, torch.empty(0))
             if output.numel() != len(batch) * ours.shape[1]:
                 raise _Fails("the number of the model's outputs does not follow the batch size")
-            return output.detach().numpy().reshape(len(batch), -1) - scores.offset
+            logits = output.detach().numpy().reshape(len(batch), -1) - scores.offset
+            return np.where(np.isneginf(logits), MASKED, logits)
 
         def in_batches(size: int) -> Floats:
             filled = np.resize(inputs, (-(-len(inputs) // size), size, *inputs.shape[1:]))

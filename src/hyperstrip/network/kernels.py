@@ -15,6 +15,9 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from hyperstrip.compiling import compiled, inner
 from hyperstrip.network.vectors import LANES, multiplier
 
+#: The error allowed for in each step, relative to its result: 512 units in the last place.
+RELATIVE = 2.0**-43
+
 _u = np.uint64  # unsigned indices need no wrap-around check, so their loops vectorise
 _ROWS = 4  # with more, the sums of 8 lanes would spill out of the vector registers of AVX2
 _multiply = multiplier(_ROWS)

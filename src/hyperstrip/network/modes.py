@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -14,10 +15,14 @@ from torch.utils.hooks import RemovableHandle
 
 from hyperstrip.network.operators import SQUASHES
 
-#: They hand a tensor's values to Python, where no operator sees what becomes of them.
-_READS = {
-    *("item", "tolist", "numpy", "__array__", "__dlpack__", "__reduce_ex__", "apply_", "map_"),
-    *("__bool__", "__float__", "__int__", "__index__", "__complex__"),
+#: They hand a tensor's values to Python before they return, or may fail before they do.
+_READS = {"numpy", "__array__", "__dlpack__", "__reduce_ex__", "apply_", "map_", "map2_"}
+#: Of all that turns a tensor into another Python object, only these tell nothing of its values.
+_DESCRIBES = {
+    *("__get__", "__len__", "__hash__", "__dir__", "size", "dim", "ndimension", "dim_order"),
+    *("numel", "nelement", "stride", "storage_offset", "element_size", "get_device", "type"),
+    *("is_floating_point", "is_complex", "is_contiguous", "is_signed", "is_conj", "is_neg"),
+    *("is_inference", "is_pinned", "is_shared", "is_same_size", "has_names", "result_type"),
 }
 _CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 
@@ -73,16 +78,43 @@ def cpu_copy(tensor: Tensor) -> Tensor:
     return moved.to(torch.float64 if moved.is_floating_point() else moved.dtype, copy=True)
 
 
+class Copies:
+    """The tensors that the runs of one model work on, so that none of the user's can change."""
+
+    def __init__(self) -> None:
+        self._owned = WeakSet[torch.UntypedStorage]()
+        # Each entry holds its original, so that no other tensor can take that id.
+        self._weights: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def claim(self, tensor: Tensor) -> None:
+        if tensor.layout == torch.strided:
+            self._owned.add(tensor.untyped_storage())
+
+    def owns(self, tensor: Tensor) -> bool:
+        return tensor.layout == torch.strided and tensor.untyped_storage() in self._owned
+
+    def add(self, weight: Tensor) -> None:
+        if id(weight) not in self._weights:
+            self._weights[id(weight)] = weight, cpu_copy(weight)
+            self.claim(self._weights[id(weight)][1])
+
+    def in_place_of(self, value: Any) -> Any:
+        """The argument, with the copy of each weight in it."""
+        if type(value) in (list, tuple):
+            return type(value)(map(self.in_place_of, value))
+        return self._weights[id(value)][1] if id(value) in self._weights else value
+
+
 class Float64(TorchDispatchMode):
     """Operators get copies of the tensors that were not made for this run, so none can change.
 
     `left_off` holds the squashing functions to skip, by their turn among all of them.
     """
 
-    def __init__(self, own: Collection[int], left_off: Collection[int] = ()) -> None:
+    def __init__(self, copies: Copies, left_off: Collection[int] = ()) -> None:
         super().__init__()
-        self.own, self.left_off, self.squashes = set(own), left_off, 0
-        self.copies: dict[tuple[int, int, torch.dtype], tuple[Tensor, Tensor]] = {}
+        self.copies, self.left_off, self.squashes = copies, left_off, 0
+        self.adopted: dict[tuple[int, int, torch.dtype], tuple[Tensor, Tensor]] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -106,7 +138,8 @@ class Float64(TorchDispatchMode):
             kwargs["device"] = torch.device("cpu")
         self.squashes += operator.name in SQUASHES
         result = self.run(operator, args, kwargs)
-        self.own.update(address(t) for t in tensors_in(result) if t.layout == torch.strided)
+        for tensor in tensors_in(result):
+            self.copies.claim(tensor)
         return result
 
     def run(self, operator: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -121,11 +154,8 @@ class Float64(TorchDispatchMode):
     def notice(self, what: str) -> None:
         """Something that the model does is left out."""
 
-    def read(self, arguments: Any, branching: bool = False) -> None:
-        """The model is about to look at the values of these arguments, perhaps in an `if`."""
-
-    def call_hook(self, hook: Callable[..., Any], *args: Any) -> Any:
-        return hook(*args)
+    def read(self, arguments: Any) -> None:
+        """The model turns the values of these arguments into Python objects, as an `if` does."""
 
     def _adopt(self, value: Any) -> Any:
         if type(value) in (list, tuple):
@@ -133,18 +163,18 @@ class Float64(TorchDispatchMode):
         if not isinstance(value, Tensor):
             return value
         plain = value.is_cpu and value.layout == torch.strided and not _is_narrow(value)
-        if plain and address(value) in self.own:
+        if plain and self.copies.owns(value):
             return value
         if value.layout != torch.strided or not value.numel():
             return cpu_copy(value)
         # The whole storage, so that views of one tensor stay views of one copy.
         count = value.untyped_storage().nbytes() // value.element_size()
         key = address(value), count, value.dtype
-        if key not in self.copies:
+        if key not in self.adopted:
             whole = value.detach().as_strided((count,), (1,), 0)
-            self.copies[key] = whole, cpu_copy(whole)
-            self.own.add(address(self.copies[key][1]))
-        return self.copies[key][1].as_strided(value.shape, value.stride(), value.storage_offset())
+            self.adopted[key] = whole, cpu_copy(whole)
+            self.copies.claim(self.adopted[key][1])
+        return self.adopted[key][1].as_strided(value.shape, value.stride(), value.storage_offset())
 
 
 def _is_narrow(tensor: Tensor) -> bool:
@@ -159,7 +189,9 @@ class Spellings(TorchFunctionMode):
         self.below = below
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(function, "__name__", "").partition(".")[0], kwargs or {}
+        name, copies = getattr(function, "__name__", "").partition(".")[0], self.below.copies
+        args = copies.in_place_of(args)
+        kwargs = {key: copies.in_place_of(value) for key, value in (kwargs or {}).items()}
         if "dropout" in name and name != "native_dropout":
             x = next(tensors_in([args, kwargs]))
             rate = kwargs.get("p", args[1] if len(args) > 1 else 0.5)
@@ -167,17 +199,27 @@ class Spellings(TorchFunctionMode):
                 self.below.notice("dropout that stays on in eval mode")
             return x
         if name in _READS:
-            self.below.read(args, branching=name == "__bool__")
+            self.below.read(args)
         elif name in _CONSTRUCTORS:
             self.below.read([a for a in (*args, *kwargs.values()) if isinstance(a, list | tuple)])
         elif name in _STAND_INS:
             return _STAND_INS[name](args[0])
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        if name not in _DESCRIBES and not _holds_only_tensors(result):
+            self.below.read([args, kwargs])
+        return result
+
+
+def _holds_only_tensors(result: Any) -> bool:
+    if isinstance(result, list | tuple):
+        return all(map(_holds_only_tensors, result))
+    return isinstance(result, Tensor) or result is None or result is NotImplemented
 
 
 _STAND_INS: dict[str, Callable[[Tensor], Any]] = {
     "retain_grad": lambda x: None,
     "register_hook": lambda x: RemovableHandle(OrderedDict()),
     "__deepcopy__": torch.clone,
+    "cuda": lambda x: x,
     "isfinite": lambda x: ~(x.isnan() | x.isinf()),
 }

@@ -31,8 +31,8 @@ def _gemm(
     transB: int = 0,
     broadcast: int = 1,
 ) -> Tensor:
-    product = (a.t() if transA else a) @ (b.t() if transB else b)
-    return alpha * product + (0 if c is None else beta * c)
+    product = (a.mT if transA and a.dim() > 1 else a) @ (b.mT if transB else b)
+    return alpha * product + (0 if c is None or not beta else beta * c)
 
 
 def _pad(x: Tensor, pads: Sequence[int], value: float = 0) -> Tensor:
@@ -243,6 +243,13 @@ def _normalizer(x: Tensor, norm: str = "MAX") -> Tensor:
     return x.log().softmax(-1)
 
 
+def _imputer(x: Tensor, replaced_value_float: float = 0, **_: Any) -> Tensor:
+    """A plane holds no NaN, so there is nothing to fill in."""
+    if math.isfinite(replaced_value_float):
+        raise NotImplementedError(f"it replaces the value {replaced_value_float:g}, which jumps")
+    return x
+
+
 def _over_space(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x: method(x, list(range(2, x.dim())), True)
 
@@ -285,7 +292,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     ),
     "Pow": torch.pow,
     "RNN": _rnn,
-    "ReduceL1": _reduce(lambda x, *where: x.abs().sum(*where)),
+    "ReduceL1": lambda x, *axes, **options: _reduce(torch.sum)(x.abs(), *axes, **options),
     "ReduceMax": _reduce(torch.amax),
     "ReduceMean": _reduce(torch.mean),
     "ReduceMin": _reduce(torch.amin),
@@ -295,6 +302,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Softmax": _softmax("softmax"),
     "Sub": torch.sub,
     "Sum": _fold(torch.add),
+    "ai.onnx.ml.Imputer": _imputer,
     "ai.onnx.ml.LinearClassifier": lambda x, **options: (None, _linear_model(x, **options)),
     "ai.onnx.ml.LinearRegressor": _linear_model,
     "ai.onnx.ml.Normalizer": _normalizer,

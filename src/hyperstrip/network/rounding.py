@@ -16,11 +16,10 @@ from hyperstrip.arrays import Floats
 from hyperstrip.errors import HyperstripError
 from hyperstrip.network import kernels
 from hyperstrip.network.graph import Linear, Network, Step
+from hyperstrip.network.kernels import RELATIVE
 from hyperstrip.network.stages import Stage, stages
 
-#: The error allowed for in each step, relative to its result: 512 units in the last place.
-RELATIVE = 2.0**-43
-#: The same for the constants that were folded into a bias, such as the centre of a far box.
+#: What RELATIVE is for a step's result, this is for the constants that were folded into a bias.
 FOLDED = 2.0**-49
 #: A check allows this many times an error, since random errors can nearly cancel.
 MARGIN = 32

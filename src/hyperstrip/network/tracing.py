@@ -8,7 +8,7 @@ A step that cannot be mapped is refused only if the chosen output depends on it.
 import traceback
 import warnings
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NoReturn
@@ -22,9 +22,11 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.network import operators, terms
 from hyperstrip.network.builder import Builder, require_finite
 from hyperstrip.network.modes import Float64, Operator, address, tensors_in
+from hyperstrip.network.sources import Source
 from hyperstrip.network.terms import Terms, Unsupported
 
-_READ = "looks at values, as an `if` or `.item()` does"
+_READ = "looks at values, as an `if`, `.item()` or `print` does"
+_UNHOOK = "Take the hook off while you map: call remove() on the handle that registering it gave."
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,26 +60,30 @@ class Scores:
     offset: Floats | float = 0.0  # what the model then adds to them, as in 1 - sigmoid(z)
 
 
-def place_of(frames: Iterable[tuple[FrameType, int]], labels: Mapping[int, str]) -> str:
-    """The label of the first layer that one of these frames belongs to."""
-    owners = (id(frame.f_locals.get("self")) for frame, _ in frames)
-    return next((labels[owner] for owner in owners if owner in labels), "the model")
+def place_of(frames: Iterable[tuple[FrameType, int]], source: Source) -> str:
+    """The first layer that one of these frames belongs to, and the hook of it that is running."""
+    hook = ""
+    for frame, _ in frames:
+        if id(frame.f_code) in source.hooks:
+            hook = f"{source.hooks[id(frame.f_code)]} on "
+        elif (owner := id(frame.f_locals.get("self"))) in source.labels:
+            return hook + source.labels[owner]
+    return f"{hook}the model"
 
 
 class Tracer(Float64):
-    def __init__(self, own: Collection[int], graph: Builder, labels: Mapping[int, str]) -> None:
-        super().__init__(own)
-        self.graph, self.labels = graph, labels
+    def __init__(self, source: Source, graph: Builder) -> None:
+        super().__init__(source.copies)
+        self.graph, self.source = graph, source
         self.shadows: dict[int, tuple[Tensor, Terms]] = {}  # the tensor keeps its address taken
         self.opaque: list[_Opaque] = []
         self.next_opaque = 1
         self.notices: dict[str, None] = {}
         self.refusal: HyperstripError | None = None  # kept, in case the model catches it
-        self.hook_reads: list[bool] = []  # for each hook now running
 
     @property
     def place(self) -> str:
-        return place_of(traceback.walk_stack(None), self.labels)
+        return place_of(traceback.walk_stack(None), self.source)
 
     def terms_of(self, tensor: Tensor) -> Terms | None:
         """None for a tensor that does not depend on the input."""
@@ -138,10 +144,8 @@ class Tracer(Float64):
             self._refuse(f"{self.place} {operators.why_not(operator.name)}")
         results = list(tensors_in(result)) or targets
         if any(own.layout != torch.strided or own.is_complex() for own in results):
-            if not self.hook_reads:  # no shadow can follow these
-                self._refuse(f"{self.place} {operators.why_not(operator.name)}")
-            self.hook_reads[-1] = True
-        elif results:
+            self._refuse(f"{self.place} {operators.why_not(operator.name)}")  # no shadow follows
+        if results:
             self._follow(operator, arguments, options, results, list(live.values()))
         return result
 
@@ -244,33 +248,20 @@ class Tracer(Float64):
         )
 
     def notice(self, what: str) -> None:
-        if not self.hook_reads:
-            self.notices[f"{self.place} has {what}; the map leaves that out"] = None
+        self.notices[f"{self.place} has {what}; the map leaves that out"] = None
 
     def warn(self) -> None:
         for text in self.notices:
             warnings.warn(text, stacklevel=2)
 
-    def read(self, arguments: Any, branching: bool = False) -> None:
+    def read(self, arguments: Any) -> None:
         live = [x for t in tensors_in(arguments) if (x := self.terms_of(t)) is not None]
-        if live and self.hook_reads and not branching:
-            self.hook_reads[-1] = True
-        elif why := self._first_opaque(live):
+        if why := self._first_opaque(live):
             self._refuse(f"{self.place} {_READ}, after {why.place} {why.reason}")
-        elif live:
+        if live:
             self._refuse(f"{self.place} {_READ}, and they depend on the input")
 
     def _refuse(self, message: str) -> NoReturn:
-        self.refusal = HyperstripError(message)
+        hooked = any(id(f.f_code) in self.source.hooks for f, _ in traceback.walk_stack(None))
+        self.refusal = HyperstripError(f"{message}. {_UNHOOK}" if hooked else message)
         raise self.refusal
-
-    def call_hook(self, hook: Callable[..., Any], *args: Any) -> Any:
-        """A hook may look at values, if it leaves the model's own alone."""
-        given = list(tensors_in(args))
-        before = [x if (x := self.terms_of(t)) is None else x.tobytes() for t in given]
-        self.hook_reads.append(False)
-        result, looked = hook(*args), self.hook_reads.pop()
-        after = [x if (x := self.terms_of(t)) is None else x.tobytes() for t in given]
-        if looked and (before != after or {*map(id, tensors_in(result))} - {*map(id, given)}):
-            self._refuse(f"a hook of {self.place} {_READ}, and changes the result")
-        return result

@@ -32,7 +32,7 @@ _ROOM_FOR_A_NAME = 0.018  # half of its height, as a share of the side
 def draw_decision(
     decision: Decision, X: Any, y: Any, ax: Axes | None, names: Sequence[str] | None, colors: Any
 ) -> Axes:
-    own, places = decision.network.labels, range(decision.classes)
+    own, places = decision.head.labels, range(decision.classes)
     known = class_names(decision.names if names is None else names, decision.classes, own)
     chosen = _chosen_colours(colors, decision, known)
     if X is None and y is not None:
@@ -98,7 +98,7 @@ def _chosen_colours(colors: Any, decision: Decision, names: Sequence[str]) -> di
             colors = scale(range(scale.N) if listed else np.linspace(0, 1, decision.classes))
         if hasattr(colors, "items"):
             colors, spellings = dict(colors.items()), (range(len(names)), decision.names, names)
-            places = positions(list(colors), "colors", decision.network.labels, *spellings)
+            places = positions(list(colors), "colors", decision.head.labels, *spellings)
             return dict(zip(places.tolist(), map(to_rgba, colors.values()), strict=True))
         if len(colors) < decision.classes:
             raise ValueError(f"the model has {decision.classes} classes, not {len(colors)}")
@@ -140,7 +140,7 @@ def _name_regions(ax: Axes, decision: Decision, names: Sequence[str]) -> None:
 def draw_skeleton(skeleton: Skeleton, output: int | str | None, ax: Axes | None) -> Axes:
     names = skeleton.names if skeleton.outputs > 1 else None
     if isinstance(output, str):
-        output = position(output, "output", skeleton.maps.network, names)
+        output = position(output, "output", skeleton.maps.head, names)
     tiles = skeleton.linear_regions(output)
     ax = _axes(ax)
     if len(tiles.outputs) > 1:
