@@ -6,6 +6,8 @@ import torch
 
 from hyperstrip.data.imagenette import cache_path
 from hyperstrip.data.split import Split
+from hyperstrip.errors import HyperstripError
+from hyperstrip.experiments import hardware
 from hyperstrip.files import write_atomically
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads weights
@@ -34,3 +36,11 @@ def data_dir(tmp_path_factory):
         tensors[name] = torch.randn(count, 16, generator=generator) + 3 * torch.eye(16)[labels]
     write_atomically(cache_path(folder, "resnet18"), safetensors.torch.save(tensors))
     return folder
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    try:
+        return hardware.find_device(request.param)
+    except HyperstripError as error:
+        pytest.exit(f"these tests need a GPU: {error}", returncode=1)

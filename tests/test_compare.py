@@ -196,14 +196,6 @@ def test_editing_a_loaded_module_changes_nothing_until_it_is_loaded_again():
     assert compare(["mine:Bump"]).runs().equals(first)
 
 
-class Counting(nn.ReLU):
-    calls = 0
-
-    def forward(self, z):
-        self.calls += 1
-        return z.relu()
-
-
 class Noisy(TensorDataset):
     generator = np.random.default_rng(0)
 
@@ -213,8 +205,6 @@ class Noisy(TensorDataset):
 
 
 def test_what_cannot_be_repeated_gets_a_warning():
-    with pytest.warns(UserWarning, match="register_buffer"):
-        compare([Counting])
     with pytest.warns(UserWarning, match="generator of its own"):
         noisy = read_data([Noisy(torch.zeros(20, 2), torch.arange(20) % 2)] * 2)
     assert not torch.equal(noisy.train.inputs[:20], noisy.train.inputs[:20])
@@ -288,6 +278,8 @@ BYTES = np.zeros((2, 3, 3), np.uint8)
         ({"data": (TRAIN, (TEST[0], [None] * 89))}, "a label is missing"),
         ({"data": (TRAIN, (TEST[0].drop(columns="ash"), TEST[1]))}, "the column 'ash'"),
         ({"data": [(SCALED, X["hue"])] * 2}, "only classifiers"),
+        ({"data": [(SCALED, X["magnesium"])] * 2}, "53 different numbers.*regression target"),
+        ({"data": ((TRAIN[0], X["proline"][::2]), (TEST[0], X["proline"][1::2]))}, "regression"),
         ({"data": TRAIN}, r"training set must be a pair \(X, y\)"),
         ({"activations": {"f": torch.sin}}, "own:f must make a torch module"),
         ({"activations": {"f": lambda: 3}}, "own:f makes a int"),

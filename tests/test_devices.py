@@ -20,14 +20,6 @@ from hyperstrip.experiments.training import Run
 SPEC = RunSpec("cifar10", "cone", 10, 0, epochs=2, batch_size=32)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    try:
-        return hardware.find_device(request.param)
-    except hs.HyperstripError as error:
-        pytest.exit(f"these tests need a GPU: {error}", returncode=1)
-
-
 def on(device, images):
     return tuple(split.to(device) for split in images)
 
@@ -96,11 +88,19 @@ def test_no_layer_leaves_a_tensor_on_the_cpu(trunk):
     assert logits.is_cuda and logits.shape == (4, 10)
 
 
-def test_a_gpu_that_torch_counts_but_cannot_use_is_refused(monkeypatch):
-    def too_old(*_, **__):
-        raise RuntimeError("The NVIDIA driver on your system is too old.\nmore")
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        ("The NVIDIA driver on your system is too old.", "too old. A CUDA 13 build needs driver"),
+        ("CUDA error: out of memory", "memory ran out. Lower --jobs"),
+        ("CUDA-capable device(s) is/are busy or unavailable", "exclusive mode.*--jobs 1"),
+    ],
+)
+def test_a_gpu_that_torch_counts_but_cannot_use_is_refused(error, message, monkeypatch):
+    def failing(*_, **__):
+        raise RuntimeError(f"{error}\nmore")
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 9)
-    monkeypatch.setattr(torch, "ones", too_old)
-    with pytest.raises(hs.HyperstripError, match="too old. A CUDA 13 build needs driver 580"):
+    monkeypatch.setattr(torch, "ones", failing)
+    with pytest.raises(hs.HyperstripError, match=message):
         hardware.find_device("cuda:8")

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import torch
 from PIL import Image
@@ -36,12 +38,18 @@ def test_vgg19_features_are_computed_once(folder, monkeypatch):
     assert torch.equal(train.inputs, again.inputs)
 
 
-def test_missing_weights_are_an_error_and_cache_nothing(folder, monkeypatch):
-    def offline(*_):
-        raise OSError("no network")
+class BrokenOffError(Exception):
+    """As an HTTP library's own errors are, it is no OSError."""
+
+
+@pytest.mark.parametrize("error", [OSError, BrokenOffError])
+def test_missing_weights_are_an_error_and_cache_nothing(folder, monkeypatch, error):
+    def offline(*_, revision):
+        assert len(revision) == 40
+        raise error("no network")
 
     monkeypatch.setattr(imagenette, "hf_hub_download", offline)
-    with pytest.raises(HyperstripError, match="resnet18.a1_in1k could not be downloaded"):
+    with pytest.raises(HyperstripError, match="a1_in1k could not be downloaded .no network"):
         imagenette.load_imagenette(folder, "resnet18", CPU)
     assert not imagenette.cache_path(folder, "resnet18").exists()
 
@@ -56,3 +64,16 @@ def test_the_cache_key_covers_backbone_and_preprocessing(tmp_path, monkeypatch):
     paths = {imagenette.cache_path(tmp_path, name) for name in ("resnet18", "vgg19")}
     monkeypatch.setattr(imagenette, "_PREPROCESSING", transforms.ToTensor())
     assert len(paths | {imagenette.cache_path(tmp_path, "resnet18")}) == 3
+
+
+def test_a_half_unpacked_folder_is_unpacked_again(folder, monkeypatch):
+    whole = shutil.copytree(folder / "imagenette2-160", folder / "archive")
+    shutil.rmtree(folder / "imagenette2-160" / "val")
+
+    def unpack(url, root, md5):
+        shutil.copytree(whole, folder / "imagenette2-160", dirs_exist_ok=True)
+        shutil.rmtree(whole)
+
+    monkeypatch.setattr("torchvision.datasets.imagenette.download_and_extract_archive", unpack)
+    for _ in range(2):
+        assert len(imagenette._images(folder, download=True)["val"]) == 2

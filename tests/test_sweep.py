@@ -13,7 +13,7 @@ from hyperstrip import HyperstripError
 from hyperstrip.chapters import plans
 from hyperstrip.cli import main
 from hyperstrip.experiments.checkpoints import checkpoint_path, read_checkpoint
-from hyperstrip.experiments.executors import local_executor
+from hyperstrip.experiments.executors import local_workers
 from hyperstrip.experiments.records import find_records, record_path
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.sweep import sweep
@@ -64,9 +64,8 @@ def test_a_worker_that_keeps_a_large_data_set_is_not_replaced():
         time.sleep(1.1)  # loky weighs a worker at most once a second
         return os.getpid()
 
-    with local_executor(2) as (executor, _):
-        workers = {pid for size in (0, 400, 400, 400) for pid in executor.map(work, [size] * 2)}
-    assert len(workers) <= 2
+    with local_workers(1) as workers:
+        assert len({workers.submit("0", work, size).result() for size in (0, 400, 400)}) == 1
 
 
 def test_a_recorded_run_is_not_trained_again(data_dir, tmp_path):
@@ -90,7 +89,8 @@ def test_a_diverged_run_is_recorded_as_strict_json(data_dir, tmp_path):
         (lambda text: text.replace("test_accuracy", "accuracy"), "lacks 'test_accuracy'"),
         (lambda text: text.replace('"epochs": 2', '"epochs": 3'), "after 2 epochs"),
         (lambda text: text.replace('"seed": 0', '"seed": 1'), "holds another run"),
-        (lambda text: text.replace('"cone"', '"added-later"'), "does not know.*Upgrade"),
+        (lambda text: text.replace('"cone"', '"coen"'), "unknown activation 'coen'.*Correct that"),
+        (lambda text: text.replace('"width"', '"widht"'), "'widht'.*Correct that field"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade hyperstrip"),
     ],
 )

@@ -17,6 +17,7 @@ from tqdm import tqdm
 from hyperstrip.data.fetching import fetching
 from hyperstrip.data.split import Split
 from hyperstrip.errors import HyperstripError
+from hyperstrip.experiments.hardware import plain_float32
 from hyperstrip.files import write_atomically
 
 _IMAGES = {"train": 9469, "val": 3925}
@@ -34,9 +35,9 @@ _PREPROCESSING = transforms.Compose(
 
 def _resnet18(weights: str) -> nn.Module:
     network = models.resnet18()  # timm's ResNet-18 has the same layers under the same names
-    network.load_state_dict(
-        safetensors.torch.load_file(hf_hub_download(weights, "model.safetensors"))
-    )
+    repository, revision = weights.split("@")
+    path = hf_hub_download(repository, "model.safetensors", revision=revision)
+    network.load_state_dict(safetensors.torch.load_file(path))
     network.fc = nn.Identity()
     return network
 
@@ -47,14 +48,15 @@ def _vgg19(weights: str) -> nn.Module:
 
 
 _BACKBONES: dict[str, tuple[str, Callable[[str], nn.Module]]] = {
-    "resnet18": ("timm/resnet18.a1_in1k", _resnet18),
+    "resnet18": ("timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf", _resnet18),
     "vgg19": ("VGG19_Weights.IMAGENET1K_V1", _vgg19),
 }
 
 
 def cache_path(folder: Path, backbone: str) -> Path:
-    """Other weights or other preprocessing give another name."""
-    key = hashlib.sha256(f"{_BACKBONES[backbone][0]} {_PREPROCESSING}".encode()).hexdigest()
+    """Other weights, other preprocessing or another precision give another name."""
+    recipe = f"{_BACKBONES[backbone][0]} {_PREPROCESSING} float32"
+    key = hashlib.sha256(recipe.encode()).hexdigest()
     return folder / "features" / f"imagenette-{backbone}-{key[:12]}.safetensors"
 
 
@@ -79,12 +81,24 @@ def load_imagenette(
     return train, test
 
 
+def _is_unpacked(folder: Path) -> bool:
+    found = {name: folder.glob(f"imagenette2-160/{name}/*/*.JPEG") for name in _IMAGES}
+    return all(len(list(found[name])) >= expected for name, expected in _IMAGES.items())
+
+
+class _Refetched(Imagenette):
+    """torchvision takes a folder that exists for a whole one. This unpacks the archive over it."""
+
+    def _check_exists(self) -> bool:
+        return False
+
+
 def _images(folder: Path, download: bool) -> dict[str, Imagenette]:
     with fetching("Imagenette", "imagenette2-160", folder, download):
         if download:
             with FileLock(folder / "imagenette.lock"):
-                if not (folder / "imagenette2-160").exists():
-                    Imagenette(folder, size="160px", download=True)
+                if not _is_unpacked(folder):
+                    _Refetched(folder, size="160px", download=True)
         images = {
             name: Imagenette(folder, name, "160px", False, _PREPROCESSING) for name in _IMAGES
         }
@@ -92,24 +106,25 @@ def _images(folder: Path, download: bool) -> dict[str, Imagenette]:
         if len(images[name]) != expected:
             raise HyperstripError(
                 f"{folder / 'imagenette2-160' / name} holds {len(images[name]):,} images, not "
-                f"{expected:,}. Delete imagenette2-160 and fetch it again with --download."
+                f"{expected:,}. Remove any that were added; --download fetches those missing."
             )
     return images
 
 
 @torch.no_grad()
+@plain_float32()
 def _extract(
     images: dict[str, Imagenette], backbone: str, device: torch.device
 ) -> dict[str, torch.Tensor]:
     weights, build = _BACKBONES[backbone]
     try:
-        network = build(weights).eval().to(device)
-    except OSError as error:
+        network = build(weights).eval()
+    except Exception as error:  # the errors of the hub's HTTP library share no base with Python's
         raise HyperstripError(
-            f"the pretrained weights {weights} could not be downloaded ({error}). Run this once "
-            "with a network connection, or choose another --backbone."
+            f"the pretrained weights {weights.partition('@')[0]} could not be downloaded "
+            f"({error}). Run this once with a network connection, or choose another --backbone."
         ) from error
-    tensors = {}
+    network, tensors = network.to(device), {}
     for name, dataset in images.items():
         # Filled in place: small results kept between large buffers fragment the heap by gigabytes.
         features, labels = (

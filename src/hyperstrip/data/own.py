@@ -4,6 +4,7 @@ import hashlib
 import pickle
 import random
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sized
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
+from hyperstrip.arrays import without_tensors
 from hyperstrip.data.split import Split
 from hyperstrip.errors import HyperstripError
 
@@ -20,6 +22,8 @@ from hyperstrip.errors import HyperstripError
 _HELD_BYTES = 2**30
 # So many rows are read twice, to see whether they change.
 _SPOT_CHECKS = 200
+# Numbers are a quantity, and no classes, if many differ and a quarter of those have few rows.
+_MANY_LABELS, _FEW_ROWS = 10, 5
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ def read_data(data: Any) -> OwnData:
         raise HyperstripError(
             "only one set's images are bytes, which are divided by 255; give both one type"
         )
+    if not _class_numbers(data[0]):
+        _refuse_quantities(train_labels)
     labels, classes = _as_positions(train_labels, test_labels)
     digest.update(str((len(train_labels), *train[:1].shape)).encode())
     for own in labels:
@@ -94,7 +100,7 @@ def _from_pair(pair: Any, columns: Any, name: str, digest: Any) -> tuple[Tensor,
     shuffled = hasattr(X, "iloc") and hasattr(y, "iloc") and not X.index.equals(y.index)
     if shuffled and X.index.sort_values().equals(y.index.sort_values()):
         raise HyperstripError(f"{name} set's X and y have their rows in different orders")
-    inputs, labels = _as_inputs(X, f"{name} inputs"), np.array(_as_list(y), object)
+    inputs, labels = _as_inputs(X, f"{name} inputs"), np.array(without_tensors(y), object)
     if inputs.dim() < 1 or labels.ndim < 1 or not inputs.numel():
         raise HyperstripError(f"{name} set is empty")
     if labels.size != len(labels):
@@ -163,7 +169,8 @@ def _example(dataset: Any, row: int, name: str) -> tuple[Tensor, Any]:
     example = dataset[row]
     if not isinstance(example, tuple | list) or len(example) != 2:
         raise HyperstripError(f"{name} set must give (input, label) pairs")
-    x, label = _as_inputs(example[0], f"{name} inputs"), np.array(_as_list(example[1]), object)
+    x = _as_inputs(example[0], f"{name} inputs")
+    label = np.array(without_tensors(example[1]), object)
     if label.size != 1:
         raise HyperstripError(f"{name} labels have shape {label.shape}; give one for each input")
     if hasattr(example[0], "getbands"):  # a PIL image, as ToTensor would give it
@@ -178,7 +185,7 @@ def _as_inputs(values: Any, name: str) -> Tensor:
     if isinstance(values, Tensor):
         values = values.detach().cpu()
         return values if values.dtype in (torch.uint8, torch.int32, torch.int64) else values.float()
-    array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+    array = np.asarray(values.toarray() if hasattr(values, "toarray") else without_tensors(values))
     try:
         with np.errstate(over="ignore"):
             return torch.from_numpy(
@@ -190,22 +197,30 @@ def _as_inputs(values: Any, name: str) -> Tensor:
         raise HyperstripError(f"{name} must hold numbers, with none missing: {error}") from None
 
 
-def _as_list(values: Any) -> Any:
-    return values.tolist() if isinstance(values, Tensor) else values
-
-
 def _add(digest: Any, inputs: Tensor) -> None:
     digest.update(inputs.contiguous().numpy())
 
 
+def _class_numbers(dataset: Any) -> dict[str, int]:
+    while not hasattr(dataset, "class_to_idx") and hasattr(dataset, "dataset"):
+        dataset = dataset.dataset  # as in a Subset
+    return getattr(dataset, "class_to_idx", None) or {}
+
+
+def _refuse_quantities(labels: list[Any]) -> None:
+    rows = Counter(label for label in labels if isinstance(label, int | float) and label == label)
+    rare = sum(count < _FEW_ROWS for count in rows.values())
+    if len(rows) > _MANY_LABELS and 4 * rare >= len(rows):
+        raise HyperstripError(
+            f"the training labels are {len(rows)} different numbers, and {rare} of them have fewer "
+            f"than {_FEW_ROWS} rows. That is a regression target, and only classifiers are "
+            "compared. Sort it into a few classes, or, if these are classes, give them as text."
+        )
+
+
 def _check_folders(train: Any, test: Any) -> None:
     """An ImageFolder numbers the folders that it finds, so one that is absent shifts the rest."""
-
-    def numbers(own: Any) -> Any:
-        inner = getattr(own, "dataset", None)  # as in a Subset
-        return getattr(own, "class_to_idx", None) or ({} if inner is None else numbers(inner))
-
-    ours, theirs = numbers(train), numbers(test)
+    ours, theirs = _class_numbers(train), _class_numbers(test)
     for name in theirs if ours else ():
         if ours.get(name) != theirs[name]:
             raise HyperstripError(

@@ -1,4 +1,4 @@
-"""A run's whole state between two epochs, as bytes that can be stored or sent to a worker."""
+"""A run's state between two epochs, as bytes that can be stored or sent to a worker."""
 
 import io
 import pickle
@@ -19,6 +19,8 @@ class Checkpoint:
     record: Record
     model: dict[str, torch.Tensor]
     optimizer: dict[str, Any] | None  # None once the run has ended
+    #: False if the model has changed something outside its state_dict, so it cannot be resumed.
+    whole: bool = True
 
     def to_bytes(self) -> bytes:
         buffer = io.BytesIO()
@@ -28,7 +30,8 @@ class Checkpoint:
     @staticmethod
     def from_bytes(content: bytes) -> "Checkpoint":
         fields = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-        return Checkpoint(Record.from_json(fields["record"]), fields["model"], fields["optimizer"])
+        record, whole = Record.from_json(fields["record"]), fields.get("whole", True)
+        return Checkpoint(record, fields["model"], fields["optimizer"], whole)
 
 
 def checkpoint_path(runs_dir: Path, spec: RunSpec) -> Path:
@@ -47,8 +50,8 @@ def read_checkpoint(runs_dir: Path, spec: RunSpec) -> Checkpoint | None:
         checkpoint = Checkpoint.from_bytes(path.read_bytes())
         if checkpoint.record.spec != spec:
             raise ValueError(f"it holds another run, {checkpoint.record.spec.name}")
-    except NewerFormatError:
-        raise HyperstripError(f"the checkpoint {path} needs a newer hyperstrip") from None
+    except NewerFormatError as error:
+        raise HyperstripError(f"the checkpoint {path} {error}") from None
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, KeyError) as e:
         raise HyperstripError(
             f"the checkpoint {path} is damaged ({str(e).splitlines()[0]}). Delete it, and the "

@@ -1,12 +1,12 @@
 """What a record keeps of a user's code and data, to tell later whether they have changed.
 
-Code is known by its instructions and settings, and by what it computes, which also shows
-a changed constant or helper. Those numbers are compared loosely, as processors round differently.
+Code is known by its instructions and settings, by all that it refers to, and by what it computes.
+Those numbers are compared loosely, as processors round differently. Stored records hold these
+digests, so a change of method needs a new key.
 """
 
 import dis
 import functools
-import hashlib
 import inspect
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from hyperstrip.experiments.records import Record
+from hyperstrip.experiments.references import digest
 
 Fingerprints = dict[str, str | list[float]]
 
@@ -37,7 +38,7 @@ def of_code(factory: Any, module: nn.Module) -> str:
         if (function.__module__ or "").partition(".")[0] not in ("torch", "hyperstrip"):
             held = inspect.getclosurevars(function).nonlocals.values()
             texts.add(repr([_steps(function.__code__), _plain([function.__defaults__, *held])]))
-    return _digest(sorted(texts))
+    return digest(sorted(texts))
 
 
 def _steps(code: CodeType) -> list[Any]:
@@ -59,13 +60,9 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, int | float | str) else None
 
 
-def _digest(value: Any) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
-
-
 def of_settings(module: nn.Module) -> str:
     """A digest of each layer's kind, its plain attributes, and which of its weights learn."""
-    return _digest(
+    return digest(
         [
             [
                 type(layer).__name__,
@@ -82,7 +79,7 @@ def of_settings(module: nn.Module) -> str:
 
 
 def of_weights(module: nn.Module) -> list[float]:
-    ready = [own.detach() for own in module.parameters() if not nn.parameter.is_lazy(own)]
+    ready = [own.detach().cpu() for own in module.parameters() if not nn.parameter.is_lazy(own)]
     values = torch.cat([torch.zeros(1), *(own.flatten() for own in ready)]).double()
     return [len(values), float(f"{values.mean():.7g}"), float(f"{values.abs().mean():.7g}")]
 
@@ -95,7 +92,7 @@ def of_behaviour(module: nn.Module, inputs: Tensor) -> list[float]:
         parts += filter(torch.is_tensor, torch.autograd.grad(parts[0].sum(), x, allow_unused=True))
     sums = []
     for part in parts:
-        values = part.detach().double().nan_to_num(0, 1e30, -1e30).flatten().asinh()
+        values = part.detach().cpu().double().nan_to_num(0, 1e30, -1e30).flatten().asinh()
         sums += [float(own.abs().mean()) for own in values.chunk(3)]
         sums.append(float((values.sin() * torch.arange(len(values)).cos()).mean()))
     return [float(f"{value:.7g}") for value in sums]

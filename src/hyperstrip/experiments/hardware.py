@@ -4,13 +4,16 @@ import platform
 import re
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from hyperstrip.defaults import new_tensors_on_cpu
 from hyperstrip.errors import HyperstripError
+from hyperstrip.experiments.randomness import ONE_THREAD_AT_A_TIME
 from hyperstrip.files import CHECKOUT
 
 
@@ -21,8 +24,8 @@ def device_name(name: str, argument: str = "device") -> str:
     return name
 
 
-def find_device(name: str, argument: str = "device") -> torch.device:
-    """The named device, which must exist: there is no silent fall-back to the CPU."""
+def existing_device(name: str, argument: str = "device") -> torch.device:
+    """The named device: there is no silent fall-back to the CPU. It opens no CUDA context."""
     device = torch.device(device_name(name, argument))
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise HyperstripError(
@@ -30,6 +33,12 @@ def find_device(name: str, argument: str = "device") -> torch.device:
             f"{torch.cuda.device_count()} CUDA devices. Use a machine with a GPU and a CUDA "
             "build of torch, or choose cpu."
         )
+    return device
+
+
+def find_device(name: str, argument: str = "device") -> torch.device:
+    """The named device, tried out. Only the process that will compute on it may call this."""
+    device = existing_device(name, argument)
     if device.type == "cuda":
         _try(device)
     return device
@@ -39,8 +48,9 @@ def find_device(name: str, argument: str = "device") -> torch.device:
 def _try(device: torch.device) -> None:
     """Torch counts a GPU that its build cannot use, such as one with too old a driver."""
     try:
-        x = torch.ones(1, 1, 2, 2, device=device)
-        (torch.conv2d(x, x)[0, 0] @ x[0, 0, :1]).relu().sum().item()
+        with explaining_a_full_gpu():
+            x = torch.ones(1, 1, 2, 2, device=device)
+            (torch.conv2d(x, x)[0, 0] @ x[0, 0, :1]).relu().sum().item()
     except (RuntimeError, AssertionError) as error:
         cause = str(error).partition("\n")[0]
         raise HyperstripError(
@@ -50,6 +60,23 @@ def _try(device: torch.device) -> None:
         ) from error
 
 
+@contextmanager
+def explaining_a_full_gpu() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if re.search("out of memory|ALLOC_FAILED", str(error)):
+            raise HyperstripError(
+                "the GPU's memory ran out. Lower --jobs, since each job holds the data and a "
+                "model, or free the GPU of other work. The sweep resumes from its checkpoints."
+            ) from error
+        if "busy or unavailable" in str(error):
+            raise HyperstripError(
+                "the GPU is busy. In exclusive mode it serves one process, so use --jobs 1."
+            ) from error
+        raise
+
+
 def has_bf16(device: torch.device) -> bool:
     """Whether the hardware itself computes in bfloat16; emulated, it is slower than float32."""
     if device.type == "cuda":
@@ -57,16 +84,46 @@ def has_bf16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def _backend_settings() -> list[tuple[Any, str, Any]]:
+    """Deterministic kernels, and true float32 where torch would use TF32 or bfloat16."""
+    cudnn, cuda, mkldnn = torch.backends.cudnn, torch.backends.cuda, torch.backends.mkldnn
+    settings = [
+        (cudnn, "enabled", True),
+        (cudnn, "deterministic", True),
+        (cudnn, "benchmark", False),
+    ]
+    if not hasattr(cudnn, "conv"):  # before torch 2.9, whose switches cannot be mixed with these
+        return [*settings, (cudnn, "allow_tf32", False), (cuda.matmul, "allow_tf32", False)]
+    kernels = [cuda.matmul, mkldnn.matmul]  # type: ignore[attr-defined]
+    kernels += [getattr(backend, kind) for backend in (cudnn, mkldnn) for kind in ("conv", "rnn")]
+    return [*settings, *((kernel, "fp32_precision", "ieee") for kernel in kernels)]
+
+
+@contextmanager
+def plain_float32() -> Iterator[None]:
+    """The same arithmetic, whatever the caller has set for the rest of a program."""
+    with ONE_THREAD_AT_A_TIME, ExitStack() as stack:
+        for owner, name, value in _backend_settings():
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        with new_tensors_on_cpu():
+            yield
+
+
 @contextmanager
 def repeatable() -> Iterator[None]:
-    """One thread and deterministic kernels, so that a run does not depend on its neighbours."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+    """That, on one thread, so that a run does not depend on its neighbours."""
+    with plain_float32(), explaining_a_full_gpu():
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
             yield
-    finally:
-        torch.set_num_threads(threads)
+        finally:
+            torch.set_num_threads(threads)
 
 
 def provenance(device: torch.device, bf16: bool = False) -> dict[str, str]:

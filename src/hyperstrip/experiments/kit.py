@@ -16,6 +16,7 @@ from torch import nn
 from hyperstrip import activations
 from hyperstrip.data.own import OwnData, read_data
 from hyperstrip.errors import HyperstripError
+from hyperstrip.experiments.hardware import explaining_a_full_gpu
 from hyperstrip.experiments.models import Make
 from hyperstrip.experiments.randomness import seeded
 from hyperstrip.experiments.spec import RunSpec, is_own
@@ -26,7 +27,8 @@ from hyperstrip.experiments.tasks import TASKS, Task
 def blaming(what: str) -> Iterator[None]:
     """An error in a user's code becomes one line that names it."""
     try:
-        yield
+        with explaining_a_full_gpu():
+            yield
     except (HyperstripError, MemoryError):
         raise
     except Exception as error:
@@ -81,7 +83,7 @@ class Kit:
             return activations.activation(name, **options)
         factory, others = self.code[name], dict(options)
         if isinstance(factory, nn.Module) and not others:
-            return copy.deepcopy(factory)
+            return copy.deepcopy(factory).float()
         with blaming(f"the activation {name} must make a torch module when it is called, but it"):
             module = factory(
                 **{
@@ -106,7 +108,7 @@ class Kit:
         count = iter(range(2**31))
 
         def new(name: str, options: Mapping[str, float | bool]) -> nn.Module:
-            with seeded(spec.seed, "activation", next(count)):  # so other weights do not move
+            with seeded(spec.seed, "activation", next(count), device):  # so others do not move
                 return self.activation(name, options)
 
         def tested() -> nn.Module:
@@ -114,7 +116,7 @@ class Kit:
             return layer
 
         task, in_trunk = self.tasks[spec.dataset], functools.partial(new, spec.trunk_activation, {})
-        with seeded(spec.seed, "weights"):
+        with seeded(spec.seed, "weights", 0, device):
             if spec.model:
                 return nn.Sequential(task.prepare(), self.own_model(spec, tested)).to(device)
             model = task.model(spec, shape, tested, in_trunk, device)

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 _STREAMS = ("weights", "order", "dropout", "validation", "activation", "test")
-_TURN = threading.RLock()  # the global generators serve one thread at a time
+#: Held while torch's global generators or settings are lent to a run.
+ONE_THREAD_AT_A_TIME = threading.RLock()
 
 
 def _seed(seed: int, stream: str, epoch: int) -> int:
@@ -29,7 +30,9 @@ def seeded(
 ) -> Iterator[None]:
     """Lend the global generators, which plain modules and transforms draw from, to a stream."""
     number, cards = _seed(seed, stream, epoch), [device] if device and device.type == "cuda" else []
-    with _TURN, torch.random.fork_rng(cards):
+    if not cards and torch.cuda.is_initialized():  # a user's layer may be made there
+        cards = [torch.device("cuda", torch.cuda.current_device())]
+    with ONE_THREAD_AT_A_TIME, torch.random.fork_rng(cards):
         python, numpy = random.getstate(), np.random.get_state()
         try:
             random.seed(number)

@@ -44,14 +44,17 @@ class Record:
         fields = json.loads(text)
         if fields["format"] != FORMAT:
             raise NewerFormatError(
-                f"has format {fields['format']}, and this release reads {FORMAT}"
+                f"has format {fields['format']}, and this release reads {FORMAT}. Upgrade "
+                "hyperstrip, or use the copy that wrote it."
             )
         try:
             spec = RunSpec(**fields["spec"])
         except (HyperstripError, TypeError) as error:
-            if "unknown" not in str(error) and "unexpected" not in str(error):
-                raise
-            raise NewerFormatError(f"names what this release does not know ({error})") from None
+            cause = str(error).replace("RunSpec.__init__()", "it")
+            raise NewerFormatError(
+                f"has a field in its spec that cannot be read: {cause}. Correct that field, or use "
+                "the copy of hyperstrip that wrote it."
+            ) from None
         return Record(
             spec,
             fields["status"],
@@ -85,9 +88,7 @@ def read_record(path: Path) -> Record:
         record = Record.from_json(path.read_bytes())
         _check_history(record)
     except NewerFormatError as error:
-        raise HyperstripError(
-            f"the record {path} {error}. Upgrade hyperstrip, or use the copy that wrote it."
-        ) from None
+        raise HyperstripError(f"the record {path} {error}") from None
     except (ValueError, KeyError, TypeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise HyperstripError(

@@ -6,8 +6,8 @@ writes its checkpoint after every epoch and its record at the end.
 
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from collections.abc import Iterable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -17,23 +17,23 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from hyperstrip import parsing
-from hyperstrip.errors import HyperstripError
+from hyperstrip.defaults import new_tensors_on_cpu
 from hyperstrip.experiments import worker
 from hyperstrip.experiments.checkpoints import Checkpoint, checkpoint_path, read_checkpoint
-from hyperstrip.experiments.executors import cluster_executor, local_executor
-from hyperstrip.experiments.fingerprints import Fingerprints, first_clash
-from hyperstrip.experiments.hardware import device_name, find_device
+from hyperstrip.experiments.executors import THIS_PROCESS, Workers, cluster_workers, local_workers
+from hyperstrip.experiments.fingerprints import Fingerprints
+from hyperstrip.experiments.hardware import device_name, existing_device
 from hyperstrip.experiments.kit import Kit
 from hyperstrip.experiments.records import (
     Record,
     find_records,
-    read_record,
     record_path,
     write_record,
 )
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.tasks import Setup
 from hyperstrip.experiments.trials import try_out
+from hyperstrip.experiments.versions import check_records, claiming, refuse_changes
 from hyperstrip.files import write_atomically
 
 
@@ -58,41 +58,34 @@ def sweep(
     jobs = parsing.count(jobs, "jobs")
     setup = Setup(data_dir, device_name(device), parsing.flag(download, "download"))
     if not scheduler:
-        find_device(device)
-    kit = Kit.of(specs, given)
-    kinds = dict.fromkeys(
-        replace(s, seed=0) for s in specs if s.own or s.trunk_activation != "relu"
-    )
-    prints = {kind: try_out(kit, kind) for kind in kinds}
-    _check_unchanged(runs_dir, prints)
-    recorded = {record.spec for record in find_records(runs_dir, specs)}
-    owed = [spec for spec in specs if spec not in recorded]
-    if owed:
-        pool = cluster_executor(scheduler) if scheduler else local_executor(min(jobs, len(owed)))
-        packed = worker.pack(kit) if scheduler or min(jobs, len(owed)) > 1 else kit
-        with pool as (executor, slots), _Sweep(owed, runs_dir, progress, prints) as work:
-            work.run(executor, slots, setup, packed)
-        _check_unchanged(runs_dir, prints)  # another sweep may have shared the folder
+        existing_device(device)
+    with new_tensors_on_cpu(), ExitStack() as stack:
+        kit = Kit.of(specs, given)
+        recorded = {record.spec for record in find_records(runs_dir, specs)}
+        owed = [spec for spec in specs if spec not in recorded]
+        on_gpu = setup.device != "cpu"
+        apart = owed and (scheduler or jobs > 1 and (len(owed) > 1 or on_gpu))
+        workers, sent = THIS_PROCESS, worker.pack(kit) if apart else kit
+        if apart:
+            pool = cluster_workers(scheduler) if scheduler else local_workers(min(jobs, len(owed)))
+            workers = stack.enter_context(pool)
+
+        tried = (s for s in specs if s.own or s.trunk_activation != "relu")
+        kinds = list(dict.fromkeys(replace(spec, seed=0) for spec in tried))
+        if owed and on_gpu and kinds:  # only the process that trains may touch the GPU
+            task = worker.try_kinds, sent, kinds, setup.device
+            found = workers.submit(workers.names()[0], *task).result()
+        else:
+            found = [try_out(kit, kind, setup.device) for kind in kinds]
+        now = {key: value for prints in found for key, value in prints.items()}
+        if owed and now:
+            stack.enter_context(claiming(runs_dir, now))
+        else:
+            check_records(runs_dir, now)
+        if owed:
+            with _Sweep(owed, runs_dir, progress, dict(zip(kinds, found, strict=True))) as work:
+                work.run(workers, setup, sent)
     return find_records(runs_dir, specs)
-
-
-def _check_unchanged(runs_dir: Path, prints: Mapping[RunSpec, Fingerprints]) -> None:
-    for folder in {kind.folder for kind in prints if kind.own}:
-        paths = sorted((runs_dir / folder).glob("[!.]*_width=*.json"))
-        own = [read_record(path) for path in paths if "@" in folder + path.name]
-        _refuse_changes(
-            own, {k: v for found in prints.values() for k, v in found.items()}, runs_dir
-        )
-
-
-def _refuse_changes(records: list[Record], now: Fingerprints, runs_dir: Path) -> None:
-    for record in records:
-        if clash := first_clash([record], now):
-            raise HyperstripError(
-                f"{clash[0]} has changed since the run {record.spec.folder}/{record.spec.name} in "
-                f"{runs_dir}. Choose another runs_dir (--runs-dir), or give the new version "
-                "another name."
-            )
 
 
 class _Sweep(ExitStack):
@@ -104,7 +97,7 @@ class _Sweep(ExitStack):
         prints: Mapping[RunSpec, Fingerprints],
     ) -> None:
         super().__init__()
-        self.runs_dir = runs_dir
+        self.name, self.runs_dir = uuid.uuid4().hex, runs_dir
         self.prints = {spec: prints.get(replace(spec, seed=0), {}) for spec in owed}
         self.waiting = list(owed)
         self.locks: dict[RunSpec, FileLock] = {}
@@ -115,44 +108,44 @@ class _Sweep(ExitStack):
         self.bar = self.enter_context(
             tqdm(total=total, initial=done, unit="epoch", smoothing=0.02, disable=not progress)
         )
-        self.callback(worker.forget)
+        self.callback(worker.forget, self.name)
 
     def _read(self, spec: RunSpec) -> Checkpoint | None:
         if checkpoint := read_checkpoint(self.runs_dir, spec):
-            _refuse_changes([checkpoint.record], self.prints[spec], self.runs_dir / "checkpoints")
+            refuse_changes([checkpoint.record], self.prints[spec], self.runs_dir / "checkpoints")
         return checkpoint
 
-    def run(
-        self, executor: Executor, slots: Callable[[], int], setup: Setup, kit: Kit | bytes
-    ) -> None:
-        running: dict[Future[bytes | None], worker.Order] = {}
-        name = uuid.uuid4().hex
+    def run(self, workers: Workers, setup: Setup, kit: Kit | bytes) -> None:
+        """A run stays with one worker, since its model may hold more than a checkpoint does."""
+        running: dict[Future[bytes | None], tuple[str, worker.Order]] = {}
 
-        def submit(spec: RunSpec, state: bytes | None, with_kit: bool = False) -> None:
-            order = worker.Order(name, spec, setup, self.prints[spec], state)
-            running[executor.submit(worker.advance, order, kit if with_kit else None)] = order
+        def submit(name: str, spec: RunSpec, state: bytes | None, with_kit: bool = False) -> None:
+            order = worker.Order(self.name, spec, setup, self.prints[spec], state)
+            future = workers.submit(name, worker.advance, order, kit if with_kit else None)
+            running[future] = name, order
 
         while self.waiting or running:
-            capacity = slots()
+            names, busy = workers.names(), {name for name, _ in running.values()}
+            idle = [name for name in names if name not in busy]
             for spec in list(self.waiting):
-                if len(running) < capacity and self._claim(spec):
+                if len(running) < len(names) and self._claim(spec):
                     start = self._read(spec)
                     if not self._close_if_ended(spec, start):
-                        submit(spec, start.to_bytes() if start else None)
+                        submit(idle.pop(0), spec, start.to_bytes() if start else None)
             if self.waiting and not running:
                 self.bar.set_postfix_str("waiting for another sweep on this folder")
                 time.sleep(1)
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                order, state = running.pop(future), future.result()
+                (name, order), state = running.pop(future), future.result()
                 spec = order.spec
                 if state is None:
-                    submit(spec, order.state, with_kit=True)
+                    submit(name, spec, order.state, with_kit=True)
                     continue
                 write_atomically(checkpoint_path(self.runs_dir, spec), state)
                 checkpoint = Checkpoint.from_bytes(state)
                 self._report(checkpoint.record)
                 if not self._close_if_ended(spec, checkpoint):
-                    submit(spec, state)
+                    submit(name, spec, state)
 
     def _claim(self, spec: RunSpec) -> bool:
         """Take the run up, unless another sweep has. A killed sweep's locks free themselves."""

@@ -1,7 +1,7 @@
 """The training loop. Its unit is one epoch, from one checkpoint to the next.
 
 Every epoch draws from generators seeded by (seed, epoch), so a resumed run is the same
-computation as an uninterrupted one.
+computation as an uninterrupted one. A model with state that no checkpoint holds starts again.
 """
 
 import time
@@ -19,6 +19,7 @@ from hyperstrip.experiments.kit import Kit
 from hyperstrip.experiments.models import ConvTrunk
 from hyperstrip.experiments.randomness import generator, seeded
 from hyperstrip.experiments.records import Epoch, Record, stored
+from hyperstrip.experiments.references import unsaved_state
 from hyperstrip.experiments.spec import RunSpec
 
 
@@ -39,17 +40,23 @@ class Run:
         kit: Kit | None = None,
     ) -> None:
         self.spec, (self.train, self.test) = spec, data
-        self.device, self.record = self.train.labels.device, before.record if before else None
+        self.device, self.kit = self.train.labels.device, kit or Kit({}, {})
+        self.classes = self.kit.tasks[spec.dataset].classes
+        self._start(before if before and before.whole else None)
+
+    @hardware.repeatable()
+    def _start(self, before: Checkpoint | None) -> None:
+        spec, self.record = self.spec, before.record if before else None
         self.rows, self.held_out = _hold_out(spec, len(self.train))
-        self.strip, kit = _Strip(), kit or Kit({}, {})
         with seeded(spec.seed, "test"):
             first = self.train.inputs[:2].clone()
-        self.shape, self.classes = first.shape[1:], kit.tasks[spec.dataset].classes
-        self.model = kit.model(spec, self.shape, self.device, self.strip.watch)
+        self.shape, self.strip = first.shape[1:], _Strip()
+        self.model = self.kit.model(spec, self.shape, self.device, self.strip.watch)
         if any(map(nn.parameter.is_lazy, self.model.parameters())):
             with seeded(spec.seed, "weights", 1, self.device), torch.no_grad():
                 self.model.eval()(first)
         self.optimizer = new_optimizer(spec, self.model)
+        self.first_state, self.just_resumed = unsaved_state(self.model), before is not None
         if before and before.optimizer:
             self.model.load_state_dict(before.model)
             self.optimizer.load_state_dict(before.optimizer)
@@ -73,6 +80,11 @@ class Run:
                 if len(self.held_out):
                     metrics |= self._evaluate(self.train, self.held_out, "validation")
 
+        whole = unsaved_state(self.model) == self.first_state
+        if self.just_resumed and not whole:  # an older checkpoint does not say what it lacks
+            self._start(None)
+            return self.train_epoch()
+        self.just_resumed = False
         status = "finished" if epoch == spec.epochs else "running"
         bf16 = any(isinstance(layer, ConvTrunk) and layer.bf16 for layer in self.model.modules())
         self.record = Record(
@@ -85,7 +97,7 @@ class Run:
             self.record.fingerprints if self.record else {},
         )
         state = self.optimizer.state_dict() if self.record.status == "running" else None
-        return Checkpoint(self.record, self.model.state_dict(), state)
+        return Checkpoint(self.record, self.model.state_dict(), state, whole)
 
     def fit(self, rows: Tensor) -> Tensor:
         """The logits are scored after the loop, so that no step waits for the device."""

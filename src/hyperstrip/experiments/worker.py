@@ -1,26 +1,27 @@
 """The task that a sweep hands out: bytes in, bytes out, so no disk needs to be shared.
 
-A worker keeps the sweep's kit, and the run that it trained last.
+A worker keeps a sweep's kit, and the runs that it is training.
 """
 
 import pickle
 import sys
 import sysconfig
-import threading
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
+from hyperstrip.experiments import hardware
 from hyperstrip.experiments.checkpoints import Checkpoint
 from hyperstrip.experiments.fingerprints import Fingerprints
 from hyperstrip.experiments.kit import Kit, blaming
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.tasks import Setup, load_data
 from hyperstrip.experiments.training import Run
-
-_kept = threading.local()
+from hyperstrip.experiments.trials import try_out
 
 
 @dataclass(frozen=True)
@@ -34,27 +35,51 @@ class Order:
     state: bytes | None
 
 
+@dataclass
+class _Kept:
+    kit: Kit | None = None
+    runs: dict[RunSpec, tuple[Run, bytes]] = field(default_factory=dict)  # with the last checkpoint
+
+
+@lru_cache(maxsize=4)  # a cluster's worker may serve several sweeps, and outlives them
+def _kept_for(sweep: str) -> _Kept:
+    return _Kept()
+
+
+def forget(sweep: str) -> None:
+    kept = _kept_for(sweep)
+    kept.kit, kept.runs = None, {}
+
+
+def _unpacked(kit: Kit | bytes) -> Kit:
+    with blaming("on a worker, loading your code and data"):
+        return pickle.loads(kit) if isinstance(kit, bytes) else kit
+
+
+def try_kinds(kit: Kit | bytes, kinds: Iterable[RunSpec], device: str) -> list[Fingerprints]:
+    hardware.find_device(device)
+    kit = _unpacked(kit)
+    return [try_out(kit, kind, device) for kind in kinds]
+
+
 def advance(order: Order, kit: Kit | bytes | None) -> bytes | None:
     """The next checkpoint; or None, if this worker has not been sent the sweep's kit yet."""
-    if getattr(_kept, "sweep", None) != order.sweep:
+    kept, spec = _kept_for(order.sweep), order.spec
+    if kept.kit is None:
         if kit is None:
             return None
-        with blaming("on a worker, loading your code and data"):
-            _kept.kit = pickle.loads(kit) if isinstance(kit, bytes) else kit
-        _kept.sweep, _kept.state = order.sweep, None
-    spec, state, _kept.state = order.spec, _kept.state, None
-    if state is None or state != order.state:
-        data = load_data(_kept.kit.tasks[spec.dataset], spec.backbone, order.setup)
-        before = Checkpoint.from_bytes(order.state) if order.state else None
-        _kept.run = Run(spec, data, before, _kept.kit)
-    checkpoint = _kept.run.train_epoch()
+        kept.kit = _unpacked(kit)
+    run, state = kept.runs.pop(spec, (None, None))
+    if run is None or state != order.state:
+        with hardware.plain_float32(), hardware.explaining_a_full_gpu():
+            data = load_data(kept.kit.tasks[spec.dataset], spec.backbone, order.setup)
+        run = Run(spec, data, Checkpoint.from_bytes(order.state) if order.state else None, kept.kit)
+    checkpoint = run.train_epoch()
     record = replace(checkpoint.record, fingerprints=order.fingerprints)
-    _kept.state = replace(checkpoint, record=record).to_bytes()
-    return _kept.state
-
-
-def forget() -> None:
-    vars(_kept).clear()
+    state = replace(checkpoint, record=record).to_bytes()
+    if record.status == "running":
+        kept.runs[spec] = run, state
+    return state
 
 
 def pack(kit: Kit) -> bytes:

@@ -1,0 +1,231 @@
+"""A run's result depends on its spec, its code and its data, and on nothing else."""
+
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Event
+
+import pytest
+import torch
+from test_compare import TEST, TRAIN, command, compare, folder  # noqa: F401
+from torch import nn
+
+import hyperstrip as hs
+from hyperstrip.experiments import sweep, training, worker
+from hyperstrip.experiments.executors import local_workers
+from hyperstrip.experiments.kit import Kit
+from hyperstrip.experiments.spec import RunSpec
+from hyperstrip.experiments.trials import try_out
+
+STATEFUL = """
+import itertools
+import torch
+from torch import nn
+
+class Warming(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.steps, self.table, self.log = kind, 0, {"steps": 0}, []
+        self.register_buffer("unsaved", torch.zeros(()), persistent=False)
+        self.register_buffer("saved", torch.zeros(()))
+        self.counter = itertools.count()
+        self.generator = (n for n in range(10**6))
+        self.random = torch.Generator().manual_seed(0)
+
+    def step(self):
+        if self.kind == 0:
+            self.steps += 1
+            return self.steps
+        if self.kind == 1:
+            self.table["steps"] += 1
+            return self.table["steps"]
+        if self.kind == 2:
+            self.log.append(None)
+            return len(self.log)
+        if self.kind == 3:
+            return self.unsaved.add_(1).item()
+        if self.kind == 4:
+            return next(self.counter)
+        if self.kind == 5:
+            return next(self.generator)
+        if self.kind == 6:
+            return 30 * torch.rand((), generator=self.random)
+        return self.saved.add_(1).item()
+
+    def forward(self, z):
+        return z.relu() + self.step() / 30 * z
+"""
+REFERRING = """
+import functools
+import torch
+from torch import nn
+import settings
+
+WARM_UP, SHAPES, CURVE = 100, {"bell": [1.0]}, torch.sin
+LOG = []
+
+def inner(z):
+    return z * z
+
+@functools.cache
+def depth():
+    return 0.25
+
+def helper(z, *, gain=2.0):
+    from settings import SHIFT
+    return gain * torch.exp(-inner(z)) * SHAPES["bell"][0] + CURVE(z) * depth() + SHIFT
+
+class Mine(nn.Module):
+    FLOOR = 0.5
+
+    def __init__(self):
+        super().__init__()
+        self.a = nn.Parameter(torch.zeros(()))
+
+    @property
+    def share(self):
+        return self.a * 3 / WARM_UP
+
+    def forward(self, z):
+        LOG.append(len(z))
+        return z.relu() + self.share * (helper(z) + self.FLOOR + settings.HEIGHT)
+"""
+SETTINGS = "HEIGHT = 4.0\nSHIFT = 5.0\nUNUSED = 6.0\n"
+
+
+@pytest.fixture(autouse=True)
+def unloaded():
+    yield
+    sys.modules.pop("settings", None)
+
+
+def stop_after(done, monkeypatch, **arguments):
+    train_epoch = training.Run.train_epoch
+
+    def stopping(run):
+        if run.record and len(run.record.history) == done:
+            raise KeyboardInterrupt
+        return train_epoch(run)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(training.Run, "train_epoch", stopping)
+        compare(**arguments)
+
+
+@pytest.mark.parametrize("kind", range(8))
+@pytest.mark.parametrize("says_so", [True, False], ids=["today's checkpoint", "an older one"])
+def test_a_stop_changes_no_stateful_run(kind, says_so, monkeypatch):
+    Path("mine.py").write_text(STATEFUL)
+    arguments = {"activations": ["mine:Warming"], "options": {"kind": kind}, "epochs": 4}
+    stop_after(2, monkeypatch, **arguments)
+    (path,) = Path("runs/checkpoints").glob("*/*.pt")
+    fields = torch.load(path)
+    assert fields.pop("whole") == (kind == 7)
+    if not says_so:
+        torch.save(fields, path)
+    assert compare(**arguments).runs().equals(compare(**arguments, runs_dir="whole").runs())
+
+
+def test_the_jobs_change_no_stateful_run():
+    Path("mine.py").write_text(STATEFUL)
+    arguments = {
+        "activations": ["mine:Warming"],
+        "options": {"kind": 1},
+        "seeds": "0-4",
+        "epochs": 6,
+    }
+    alone, shared = (compare(**arguments, jobs=n, runs_dir=str(n)).runs() for n in (1, 2))
+    assert alone.equals(shared)
+
+
+STEPS = {"taken": 0}
+
+
+class Sharing(nn.Module):
+    def forward(self, z):
+        STEPS["taken"] += 1
+        return z.relu() * min(1, STEPS["taken"] / 100)
+
+
+def test_state_that_all_runs_would_share_is_refused():
+    with pytest.raises(hs.HyperstripError, match="own:Sharing changes STEPS as it runs"):
+        compare([Sharing])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "noticed"),
+    [
+        ("z * z", "z.abs()", True),
+        ("= 100", "= 200", True),
+        ("[1.0]", "[1.5]", True),
+        ("torch.sin", "torch.cos", True),
+        ("0.25", "0.75", True),
+        ("gain=2.0", "gain=2.5", True),
+        ("FLOOR = 0.5", "FLOOR = 0.6", True),
+        ("self.a * 3", "self.a * 4", True),
+        ("HEIGHT = 4", "HEIGHT = 3", True),
+        ("SHIFT = 5", "SHIFT = 3", True),
+        ("UNUSED = 6", "UNUSED = 3", False),
+        ("def inner(z):", "def unused():\n    pass\n\n# A comment.\ndef inner(z):", False),
+    ],
+)
+def test_an_edit_that_no_first_output_shows(old, new, noticed):
+    Path("mine.py").write_text(REFERRING)
+    Path("settings.py").write_text(SETTINGS)
+    first = compare(["mine:Mine"]).runs()
+    Path("mine.py").write_text(REFERRING.replace(old, new))
+    Path("settings.py").write_text(SETTINGS.replace(old, new))
+    del sys.modules["mine"], sys.modules["settings"]
+    if noticed:
+        with pytest.raises(hs.HyperstripError, match="the activation mine:Mine has changed"):
+            compare(["mine:Mine"])
+    else:
+        assert compare(["mine:Mine"]).runs().equals(first)
+
+
+def test_a_worker_takes_the_same_fingerprints():
+    Path("mine.py").write_text(REFERRING)
+    Path("settings.py").write_text(SETTINGS)
+    spec = RunSpec("imagenette", "mine:Mine", 10, 0)
+    kit = Kit.of([spec])
+    with local_workers(1) as workers:
+        there = workers.submit("0", worker.try_kinds, worker.pack(kit), [spec], "cpu").result()
+    assert there == [try_out(kit, spec, "cpu")]
+
+
+def test_a_second_sweep_with_other_data_is_refused_and_the_first_goes_on(monkeypatch):
+    started, go_on, run = Event(), Event(), sweep._Sweep.run
+
+    def pausing(*arguments):
+        started.set()
+        assert go_on.wait(60)
+        run(*arguments)
+
+    monkeypatch.setattr(sweep._Sweep, "run", pausing)
+    with ThreadPoolExecutor() as background:
+        first = background.submit(compare)
+        assert started.wait(60)
+        try:
+            with pytest.raises(hs.HyperstripError, match="running in runs has another version"):
+                compare(data=(TEST, TRAIN), seeds=[1])
+        finally:
+            go_on.set()
+        assert first.result().runs().equals(hs.read_runs("runs").runs())
+
+
+def test_one_name_has_one_version_across_data_sets():
+    compare({"mine": nn.PReLU}, name="first")
+    with pytest.raises(hs.HyperstripError, match="own:mine has changed"):
+        compare({"mine": nn.Softsign}, name="second")
+
+
+def test_runs_that_a_user_stored_with_3105c9b_open_and_resume():
+    shutil.copytree(Path(__file__).with_name("released") / "own", ".", dirs_exist_ok=True)
+    assert len(hs.read_runs("runs").records) == 4
+    settings = "--model mine:build --widths 6 --epochs 3 --learning-rate 0.01 --jobs 1"
+    assert command(f"sweep mine:load --activations mine:Bump --seeds 0,1 {settings}") == 0
+    (ended,) = hs.read_runs("ended").records
+    (resumed,) = (own for own in hs.read_runs("runs").records if own.spec == ended.spec)
+    assert resumed.provenance["commit"].startswith("3105c9b4bbb3 + ")
+    assert resumed.history == [pytest.approx(epoch, rel=1e-4) for epoch in ended.history]
