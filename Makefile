@@ -14,10 +14,10 @@ SITE := $(if $(ENV),$(ENV)/bin/)jupyter-book build -W -n --keep-going --all --qu
 
 book: $(if $(ENV),$(ENV)/.book)
 ifeq ($(RUNS),)
-	$(RUN) hyperstrip.chapters $(CHAPTERS)
+	$(RUN) hyperstrip_book.execution $(CHAPTERS)
 	$(MAKE) html
 else
-	$(RUN) hyperstrip.chapters.site "$(RUNS)" $(YOURS)
+	$(RUN) hyperstrip_book.site "$(RUNS)" $(YOURS)
 	$(SITE) $(YOURS)
 	@echo "Open $(YOURS)/_build/html/index.html"
 endif

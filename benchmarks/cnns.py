@@ -17,11 +17,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import hyperstrip as hs
-from hyperstrip.chapters.cnn_maps import BOX, plane_through
-from hyperstrip.chapters.cnns import load_cnn
-from hyperstrip.data.cifar10 import load_cifar10
-from hyperstrip.files import BOOK_DATA, data_folder
-from hyperstrip.geometry.random_networks import random_network
+from hyperstrip.data.images import load_cifar10
+from hyperstrip.support.files import BOOK_DATA, data_folder
+from hyperstrip_book.cnn_maps import BOX, plane_through
+from hyperstrip_book.toy import random_network
+from hyperstrip_book.trained import load_cnn
 
 BOOKS = BOOK_DATA / "networks" / "cifar10" / "relu_width=10_seed=0.safetensors"
 #: The side of a window at (0.3, 0.3) that holds about 20,000 cells.

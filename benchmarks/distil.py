@@ -15,9 +15,9 @@ from timing import alone, once, save
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.chapters.cnn_maps import BOX, plane_through
-from hyperstrip.chapters.cnns import load_cnn
-from hyperstrip.geometry.faces import edges_of, faces_of
+from hyperstrip.geometry.distil.distilling import edges_of, faces_of
+from hyperstrip_book.cnn_maps import BOX, plane_through
+from hyperstrip_book.trained import load_cnn
 
 BOXES = (((0.3, 0.5), (0.3, 0.5)), BOX)
 

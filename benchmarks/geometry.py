@@ -16,8 +16,8 @@ from torch import nn
 
 import hyperstrip as hs
 from hyperstrip.geometry.domain import Box, frame_of
-from hyperstrip.geometry.random_networks import random_network
-from hyperstrip.network.importing import import_network
+from hyperstrip.read.importing import import_network
+from hyperstrip_book.toy import random_network
 
 BOX = ((-1, 1), (-1, 1))
 

@@ -17,7 +17,7 @@ import torch
 from torch import nn
 
 from hyperstrip.experiments.hardware import provenance
-from hyperstrip.files import write_atomically
+from hyperstrip.support.files import write_atomically
 
 REPEATS = 7
 

@@ -28,7 +28,7 @@ from hyperstrip.experiments.spec import RunSpec, grid
 from hyperstrip.experiments.sweep import sweep
 from hyperstrip.experiments.tasks import TASKS, Setup, load_data
 from hyperstrip.experiments.training import Run
-from hyperstrip.files import data_folder, write_atomically
+from hyperstrip.support.files import data_folder, write_atomically
 
 SPEC = RunSpec("cifar10", "cone", width=10, seed=0)
 
@@ -62,7 +62,7 @@ def plain_epoch(setup: Setup) -> dict[str, float]:
 
 def our_epoch(setup: Setup, sparse: bool = True) -> dict[str, Any]:
     if not sparse:
-        from hyperstrip.experiments.sparse_backward import ConvolveAndPool
+        from hyperstrip.support.sparse_backward import ConvolveAndPool
 
         ConvolveAndPool.apply = lambda x, w, b, key: torch.max_pool2d(torch.conv2d(x, w, b), 2)
     train, test = load_data(TASKS["cifar10"], None, setup)

@@ -4,11 +4,11 @@ import pytest
 import safetensors.torch
 import torch
 
-from hyperstrip.data.imagenette import cache_path
-from hyperstrip.data.split import Split
+from hyperstrip.data.images import cache_path
+from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware
-from hyperstrip.files import write_atomically
+from hyperstrip.support.files import write_atomically
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads weights
 

@@ -14,9 +14,9 @@ from networks import UNIT, sample
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.experiments.kit import Kit
+from hyperstrip.experiments.own_code import Kit
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip.files import CHECKOUT
+from hyperstrip.support.files import CHECKOUT
 
 
 class Custom(nn.Module):

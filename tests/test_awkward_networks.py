@@ -17,8 +17,8 @@ from networks import (
 )
 
 import hyperstrip as hs
-from hyperstrip.chapters.algebra import membership_polygons, neuron_skeletons
-from hyperstrip.geometry.random_networks import random_network
+from hyperstrip.geometry.reference import membership_polygons, neuron_skeletons
+from hyperstrip_book.toy import random_network
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])

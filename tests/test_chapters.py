@@ -10,12 +10,12 @@ from chapters import CHAPTERS, ROOT, outputs, printed, quoted, read, run, shown
 from papermill import PapermillExecutionError
 
 from hyperstrip import HyperstripError
-from hyperstrip.chapters.declared import cifar10_families
-from hyperstrip.chapters.execution import execute_chapter
-from hyperstrip.chapters.parameters import PARAMETERS, changed_parameters, read_parameters
-from hyperstrip.chapters.plans import book_plan, runs_of
 from hyperstrip.experiments.records import read_record
 from hyperstrip.experiments.spec import grid
+from hyperstrip_book.declared import cifar10_families
+from hyperstrip_book.execution import execute_chapter
+from hyperstrip_book.parameters import PARAMETERS, changed_parameters, read_parameters
+from hyperstrip_book.plans import book_plan, runs_of
 
 
 @pytest.mark.parametrize("name", CHAPTERS)
@@ -31,7 +31,7 @@ def test_a_stored_chapter_ran_cleanly_from_top_to_bottom(name):
     assert set(defaults) <= set(PARAMETERS)
     assert not changed_parameters(read_parameters(defaults), name)
     imports = re.findall(r"(?m)^\w+ hyperstrip.*", "\n".join(cell.source for cell in cells))
-    assert set(imports) <= {"import hyperstrip as hs", "from hyperstrip.chapters import book"}
+    assert set(imports) <= {"import hyperstrip as hs", "from hyperstrip_book import book"}
     assert not re.search(r"\{(glue|cite|numref|widget)|:::", shown(notebook))
     for cell in cells:
         assert sum(output.output_type == "stream" for output in cell.outputs) <= 1

@@ -9,10 +9,10 @@ import torch
 from networks import forward, sample
 
 from hyperstrip import HyperstripError
-from hyperstrip.chapters import cnn_maps
-from hyperstrip.chapters.cnn_results import CnnResults
-from hyperstrip.chapters.cnns import ACTIVATIONS, LAYERS, pick_images
-from hyperstrip.data.split import Split
+from hyperstrip.data.splits import Split
+from hyperstrip_book import cnn_maps
+from hyperstrip_book.cnn_maps import CnnResults
+from hyperstrip_book.trained import ACTIVATIONS, LAYERS, pick_images
 
 STORED = CnnResults(SimpleNamespace(retrain=False, runs_dir=None))
 

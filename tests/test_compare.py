@@ -23,7 +23,7 @@ import hyperstrip as hs
 from hyperstrip.cli import main
 from hyperstrip.data.own import read_data
 from hyperstrip.experiments import training
-from hyperstrip.files import BOOK_DATA
+from hyperstrip.support.files import BOOK_DATA
 
 MINE = """
 import torch

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import hyperstrip
 
-CALLEE = "\nfrom hyperstrip.compiling import inner\n@inner\ndef callee():\n    return {}\n"
+CALLEE = "\nfrom hyperstrip.support.compiling import inner\n@inner\ndef callee():\n    return {}\n"
 CALLER = """
 from hyperstrip.callee import callee
-from hyperstrip.compiling import compiled
+from hyperstrip.support.compiling import compiled
 @compiled
 def caller():
     return callee()
@@ -20,7 +20,7 @@ def caller():
 
 def test_a_kernel_is_compiled_again_when_one_that_it_calls_changes(tmp_path):
     (package := tmp_path / "hyperstrip").mkdir()
-    shutil.copy(Path(hyperstrip.__file__).with_name("compiling.py"), package)
+    shutil.copytree(Path(hyperstrip.__file__).with_name("support"), package / "support")
     (package / "__init__.py").touch()
     (package / "caller.py").write_text(CALLER)
     script = "from hyperstrip.caller import caller; print(caller(), len(caller.stats.cache_hits))"

@@ -12,8 +12,8 @@ from torch._subclasses import FakeTensorMode
 
 import hyperstrip as hs
 from hyperstrip.experiments import hardware
-from hyperstrip.experiments.checkpoints import Checkpoint
-from hyperstrip.experiments.kit import Kit
+from hyperstrip.experiments.own_code import Kit
+from hyperstrip.experiments.records import Checkpoint
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.training import Run
 
@@ -30,7 +30,7 @@ def stored(run):
 
 @pytest.mark.parametrize("trunk", ["relu", "cone"])
 def test_training_agrees_with_the_cpu(device, images, trunk, monkeypatch):
-    monkeypatch.setattr("hyperstrip.experiments.models._drop_quarter", lambda x: x)
+    monkeypatch.setattr("hyperstrip.models._drop_quarter", lambda x: x)
     spec = replace(SPEC, dropout=0, trunk_activation=trunk)  # each device draws its own masks
     here, there = (Run(spec, on(own, images)) for own in ("cpu", device))
     for _ in range(2):

@@ -20,10 +20,10 @@ from shapes import SHAPES, decision_of, zigzag
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.chapters.smallest import distinct_lines
-from hyperstrip.geometry import extraction
-from hyperstrip.geometry.faces import edges_of, faces_of
-from hyperstrip.geometry.random_networks import random_network
+from hyperstrip.geometry.boundex import extraction
+from hyperstrip.geometry.distil.distilling import edges_of, faces_of
+from hyperstrip_book.measures import distinct_lines
+from hyperstrip_book.toy import random_network
 
 
 def differences(first, second):

@@ -6,9 +6,8 @@ import torch
 from torch.nn import functional
 
 from hyperstrip import HyperstripError
-from hyperstrip.chapters import ensembles
-from hyperstrip.chapters.ensembles import SKELEX_RECIPE, STRIP_RECIPE, train_ensemble
-from hyperstrip.data import toy
+from hyperstrip_book import toy, trained
+from hyperstrip_book.trained import SKELEX_RECIPE, STRIP_RECIPE, train_ensemble
 
 
 def test_a_seed_in_an_ensemble_trains_like_an_ordinary_model():
@@ -46,10 +45,10 @@ def test_balance_scale_has_the_uci_class_counts():
 
 def test_saved_networks_come_back_whole_and_damage_is_named(tmp_path):
     saved = train_ensemble(toy.xor(), [2, 3], "abs", 2, replace(STRIP_RECIPE, epochs=1))
-    ensembles.save_ensemble(path := tmp_path / "networks.safetensors", saved, {})
-    loaded = ensembles.load_ensemble(path)
+    trained.save_ensemble(path := tmp_path / "networks.safetensors", saved, {})
+    loaded = trained.load_ensemble(path)
     assert (loaded.activation, loaded.recipe) == (saved.activation, saved.recipe)
     torch.testing.assert_close(loaded[1].state_dict(), saved[1].state_dict(), rtol=0, atol=0)
     path.write_bytes(path.read_bytes()[:-8])
     with pytest.raises(HyperstripError, match="cannot read the networks"):
-        ensembles.load_ensemble(path)
+        trained.load_ensemble(path)

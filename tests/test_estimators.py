@@ -237,6 +237,6 @@ def test_columns_go_by_name_behind_steps_that_do_nothing(model):
 def test_the_check_does_not_repeat_a_misreading_of_the_columns(monkeypatch):
     model = make_pipeline("passthrough", LinearDiscriminantAnalysis()).fit(X, Y)
     plane = hs.Plane.of_features(X.median().sort_index(), *PLANE.names)
-    monkeypatch.setattr("hyperstrip.network.estimators._feature_names", lambda model: None)
+    monkeypatch.setattr("hyperstrip.read.estimators._feature_names", lambda model: None)
     with pytest.raises(hs.HyperstripError, match="feature names should match"):
         hs.skelex(model, BOX, plane=plane)

@@ -10,9 +10,9 @@ from numba.core import caching
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.chapters.boundary_figures import crossed_tiles
-from hyperstrip.compiling import compiled
-from hyperstrip.geometry.random_networks import random_network
+from hyperstrip.support.compiling import compiled
+from hyperstrip_book.figures import crossed_tiles
+from hyperstrip_book.toy import random_network
 
 #: Positive on the diamond |x| + |y| < 0.5.
 DIAMOND = build([(np.eye(2), [0, 0]), ([[-1, -1]], [0.5])], "abs")

@@ -14,10 +14,10 @@ from test_compare import compare, folder  # noqa: F401
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.experiments import hardware, training, trials
-from hyperstrip.experiments.kit import Kit
+from hyperstrip.experiments import hardware, own_code, training
+from hyperstrip.experiments.own_code import Kit
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip.files import BOOK_DATA
+from hyperstrip.support.files import BOOK_DATA
 
 
 @contextmanager
@@ -122,10 +122,10 @@ def test_code_that_fails_on_the_cpu_is_tried_on_the_device(monkeypatch):
             raise hs.HyperstripError("it needs a GPU")
         return {"tried on": str(device)}
 
-    monkeypatch.setattr(trials, "_try_on", trying)
+    monkeypatch.setattr(own_code, "_try_on", trying)
     monkeypatch.setattr(hardware, "find_device", torch.device)
     spec = RunSpec("cifar10", "relu", 10, 0)
-    assert trials.try_out(Kit({}, {}), spec, "cuda:1") == {"tried on": "cuda:1"}
+    assert own_code.try_out(Kit({}, {}), spec, "cuda:1") == {"tried on": "cuda:1"}
 
 
 @pytest.mark.parametrize("mode", ["train", "eval"])

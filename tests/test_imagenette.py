@@ -6,7 +6,7 @@ from PIL import Image
 from torchvision import models, transforms
 
 from hyperstrip import HyperstripError
-from hyperstrip.data import imagenette
+from hyperstrip.data import images
 
 CPU = torch.device("cpu")
 
@@ -18,7 +18,7 @@ def folder(tmp_path, monkeypatch):
         for name, mode in {"n01440764": "RGB", "n02102040": "L"}.items():
             (place := tmp_path / "imagenette2-160" / split / name).mkdir(parents=True)
             Image.new(mode, (213, 160), 128).save(place / "image.JPEG")
-    monkeypatch.setattr(imagenette, "_IMAGES", {"train": 2, "val": 2})
+    monkeypatch.setattr(images, "_IMAGES", {"train": 2, "val": 2})
     return tmp_path
 
 
@@ -32,7 +32,7 @@ def test_vgg19_features_are_computed_once(folder, monkeypatch):
         return network
 
     monkeypatch.setattr(models, "vgg19", with_random_weights)
-    (train, test), (again, _) = (imagenette.load_imagenette(folder, "vgg19", CPU) for _ in "12")
+    (train, test), (again, _) = (images.load_imagenette(folder, "vgg19", CPU) for _ in "12")
     assert asked == [models.VGG19_Weights.IMAGENET1K_V1]
     assert train.inputs.shape == (2, 512) and test.labels.tolist() == [0, 1]
     assert torch.equal(train.inputs, again.inputs)
@@ -48,22 +48,22 @@ def test_missing_weights_are_an_error_and_cache_nothing(folder, monkeypatch, err
         assert len(revision) == 40
         raise error("no network")
 
-    monkeypatch.setattr(imagenette, "hf_hub_download", offline)
+    monkeypatch.setattr(images, "hf_hub_download", offline)
     with pytest.raises(HyperstripError, match="a1_in1k could not be downloaded .no network"):
-        imagenette.load_imagenette(folder, "resnet18", CPU)
-    assert not imagenette.cache_path(folder, "resnet18").exists()
+        images.load_imagenette(folder, "resnet18", CPU)
+    assert not images.cache_path(folder, "resnet18").exists()
 
 
 def test_a_missing_image_is_an_error(folder, monkeypatch):
-    monkeypatch.setitem(imagenette._IMAGES, "val", 3)
+    monkeypatch.setitem(images._IMAGES, "val", 3)
     with pytest.raises(HyperstripError, match="holds 2 images, not 3"):
-        imagenette.load_imagenette(folder, "resnet18", CPU)
+        images.load_imagenette(folder, "resnet18", CPU)
 
 
 def test_the_cache_key_covers_backbone_and_preprocessing(tmp_path, monkeypatch):
-    paths = {imagenette.cache_path(tmp_path, name) for name in ("resnet18", "vgg19")}
-    monkeypatch.setattr(imagenette, "_PREPROCESSING", transforms.ToTensor())
-    assert len(paths | {imagenette.cache_path(tmp_path, "resnet18")}) == 3
+    paths = {images.cache_path(tmp_path, name) for name in ("resnet18", "vgg19")}
+    monkeypatch.setattr(images, "_PREPROCESSING", transforms.ToTensor())
+    assert len(paths | {images.cache_path(tmp_path, "resnet18")}) == 3
 
 
 def test_a_half_unpacked_folder_is_unpacked_again(folder, monkeypatch):
@@ -76,4 +76,4 @@ def test_a_half_unpacked_folder_is_unpacked_again(folder, monkeypatch):
 
     monkeypatch.setattr("torchvision.datasets.imagenette.download_and_extract_archive", unpack)
     for _ in range(2):
-        assert len(imagenette._images(folder, download=True)["val"]) == 2
+        assert len(images._images(folder, download=True)["val"]) == 2

@@ -18,9 +18,9 @@ from models import (
 from networks import UNIT, sample
 
 import hyperstrip as hs
-from hyperstrip import progress
-from hyperstrip.geometry import skeleton as skeletons
-from hyperstrip.geometry.random_networks import random_network
+from hyperstrip.geometry.skelex import skeleton as skeletons
+from hyperstrip.support import progress
+from hyperstrip_book.toy import random_network
 
 
 def test_the_books_cnn():

@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.geometry import extraction
+from hyperstrip.geometry.boundex import extraction
 
 WIDE = ((-3, 3), (-3, 3))
 

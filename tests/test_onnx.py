@@ -18,8 +18,8 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.files import CHECKOUT
-from hyperstrip.network.onnx_operators import OPERATORS
+from hyperstrip.read.onnx.torch_calls import OPERATORS
+from hyperstrip.support.files import CHECKOUT
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 IMAGE = (1, 2, 4, 5)

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from hyperstrip import HyperstripError, parsing
+from hyperstrip import HyperstripError
+from hyperstrip.support import parsing
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from torch import nn
 from wine import X, Y
 
 import hyperstrip as hs
-from hyperstrip.plotting import lettering, maps
+from hyperstrip.plotting import maps, style
 
 
 @pytest.fixture(autouse=True)
@@ -120,9 +120,9 @@ def test_results_show_themselves_in_jupyter():
 
 def test_a_name_gets_an_installed_font_that_has_its_letters_or_a_warning(monkeypatch):
     bundled = f"{matplotlib.get_data_path()}/fonts/ttf/STIXGeneral.ttf"
-    monkeypatch.setattr(lettering.font_manager, "findSystemFonts", lambda: [bundled])
-    lettering._installed.cache_clear()
+    monkeypatch.setattr(style.font_manager, "findSystemFonts", lambda: [bundled])
+    style._installed.cache_clear()
     with pytest.warns(UserWarning, match="no installed font can draw 猫"):
         ax = hs.boundex(nn.Identity(), UNIT).plot(names=["\N{SCRIPT SMALL G}", "猫"])
     assert ax.get_legend().get_texts()[0].get_fontfamily()[-1] == "STIXGeneral"
-    lettering._installed.cache_clear()
+    style._installed.cache_clear()

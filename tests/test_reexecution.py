@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from chapters import CHAPTERS, ROOT, quoted, read, run, shown
 
-from hyperstrip.chapters.prose import sentences
+from hyperstrip_book.prose import sentences
 
 #: Parameters, and a sentence of the book's that they make false.
 OTHERS = {

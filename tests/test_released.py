@@ -5,9 +5,9 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from hyperstrip.experiments.checkpoints import checkpoint_path, read_checkpoint
 
 from hyperstrip.experiments import hardware
-from hyperstrip.experiments.checkpoints import checkpoint_path, read_checkpoint
 from hyperstrip.experiments.records import read_record
 from hyperstrip.experiments.training import Run
 

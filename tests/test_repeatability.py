@@ -12,11 +12,10 @@ from test_compare import TEST, TRAIN, command, compare, folder  # noqa: F401
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.experiments import sweep, training, worker
-from hyperstrip.experiments.executors import local_workers
-from hyperstrip.experiments.kit import Kit
+from hyperstrip.experiments import sweep, training
+from hyperstrip.experiments.own_code import Kit, try_out
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip.experiments.trials import try_out
+from hyperstrip.experiments.workers import local_workers
 
 STATEFUL = """
 import itertools
@@ -190,7 +189,7 @@ def test_a_worker_takes_the_same_fingerprints():
     spec = RunSpec("imagenette", "mine:Mine", 10, 0)
     kit = Kit.of([spec])
     with local_workers(1) as workers:
-        there = workers.submit("0", worker.try_kinds, worker.pack(kit), [spec], "cpu").result()
+        there = workers.submit("0", workers.try_kinds, workers.pack(kit), [spec], "cpu").result()
     assert there == [try_out(kit, spec, "cpu")]
 
 

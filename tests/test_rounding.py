@@ -21,7 +21,7 @@ from networks import (
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.geometry import skeleton as skeletons
+from hyperstrip.geometry.skelex import skeleton as skeletons
 from hyperstrip.network.graph import Network
 
 WIDE = ((-3, 3), (-3, 3))

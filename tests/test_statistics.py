@@ -4,12 +4,13 @@ import pytest
 from scipy import stats
 from statsmodels.stats.weightstats import DescrStatsW
 
-from hyperstrip.chapters import audit, verdicts
-from hyperstrip.chapters.audit import audit_row
-from hyperstrip.experiments import statistics, tables
+from hyperstrip.experiments import statistics
 from hyperstrip.experiments.records import Record
+from hyperstrip.experiments.results import STATISTICS, epochs_to, results_frame, summarise
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip.plotting.tables import interval, span, table
+from hyperstrip_book import paper, verdicts
+from hyperstrip_book.paper import audit_row
+from hyperstrip_book.tables import interval, span, table
 
 RELU, CONE = [0.60, 0.61, 0.63, 0.64, 0.70], [0.70, 0.71, 0.72, 0.725, 0.76]
 
@@ -25,7 +26,7 @@ def summary_of(**results):
         for name, accuracies in results.items()
         for seed, last in enumerate(accuracies)
     ]
-    return tables.summarise(tables.results_frame(records))
+    return summarise(results_frame(records))
 
 
 def test_the_five_statistics_use_the_last_epoch_and_n_minus_1():
@@ -36,7 +37,7 @@ def test_the_five_statistics_use_the_last_epoch_and_n_minus_1():
 def test_runs_with_different_specs_are_never_averaged():
     records = [record("relu", 0, [0.5]), record("relu", 1, [0.6], dropout=0)]
     with pytest.raises(ValueError, match="differ in dropout"):
-        tables.summarise(tables.results_frame(records))
+        summarise(results_frame(records))
 
 
 def test_a_comparison_is_welchs_test_corrected_for_pending_pairs_too():
@@ -72,11 +73,11 @@ def test_the_verdict_rule(outcomes, same_setup, expected):
 
 @pytest.mark.parametrize(("target", "epochs"), [(0.2, 0.5), (0.45, 1.75), (0.5, 2), (0.6, 4)])
 def test_epochs_to_a_target(target, epochs):
-    assert tables.epochs_to(record("relu", 0, [0.3, 0.5, 0.4]), target) == pytest.approx(epochs)
+    assert epochs_to(record("relu", 0, [0.3, 0.5, 0.4]), target) == pytest.approx(epochs)
 
 
 def test_the_audit_flags_exactly_two_printed_rows():
-    rows = audit.printed_rows().to_dict("records")
+    rows = paper.printed_rows().to_dict("records")
     assert len(rows) == 24
     flagged = {(row["table"], row["activation"]) for row in rows if audit_row(row)}
     assert flagged == {(2, "cone"), (3, "relu")}
@@ -86,7 +87,7 @@ def test_the_audit_flags_exactly_two_printed_rows():
 def test_the_audit_accepts_real_runs_and_rejects_a_shifted_mean(seed):
     runs = pd.Series(np.random.default_rng(seed).integers(3200, 3300, 5) / 3925)
     figures = runs.agg(["mean", "median", "std", "max", "min"]).map("{:.6f}".format)
-    row = dict(zip(tables.STATISTICS, figures, strict=True)) | {"dataset": "imagenette"}
+    row = dict(zip(STATISTICS, figures, strict=True)) | {"dataset": "imagenette"}
     assert audit_row(row) is None
     assert audit_row(row | {"mean": f"{runs.mean() + 1e-4:.6f}"})
 

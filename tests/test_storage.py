@@ -12,7 +12,7 @@ from networks import UNIT, build, gaussian_layers, sample
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip import parsing
+from hyperstrip.support import parsing
 
 SAVED = Path(__file__).with_name("saved_maps")
 

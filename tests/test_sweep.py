@@ -10,13 +10,17 @@ import pytest
 import torch
 
 from hyperstrip import HyperstripError
-from hyperstrip.chapters import plans
 from hyperstrip.cli import main
-from hyperstrip.experiments.checkpoints import checkpoint_path, read_checkpoint
-from hyperstrip.experiments.executors import local_workers
-from hyperstrip.experiments.records import find_records, record_path
+from hyperstrip.experiments.records import (
+    checkpoint_path,
+    find_records,
+    read_checkpoint,
+    record_path,
+)
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.sweep import sweep
+from hyperstrip.experiments.workers import local_workers
+from hyperstrip_book import plans
 
 SHORT = RunSpec("imagenette", "cone", 10, 0, epochs=2)
 

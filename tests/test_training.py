@@ -5,10 +5,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from hyperstrip import models
 from hyperstrip.activations import BENCHMARKED, activation
-from hyperstrip.experiments import hardware, models, training
-from hyperstrip.experiments.checkpoints import Checkpoint
-from hyperstrip.experiments.randomness import generator
+from hyperstrip.experiments import hardware, training
+from hyperstrip.experiments.hardware import generator
+from hyperstrip.experiments.records import Checkpoint
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.training import Run
 

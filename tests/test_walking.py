@@ -25,8 +25,8 @@ from networks import (
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.geometry import walking
-from hyperstrip.geometry.random_networks import random_network
+from hyperstrip.geometry.skelex import walking
+from hyperstrip_book.toy import random_network
 
 SAWTOOTH = build([([[2.0]], [-1])] * 28 + [([[1.0]], [-0.5])], "abs")
 

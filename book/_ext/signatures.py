@@ -8,8 +8,8 @@ from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.util.typing import stringify_annotation
 
-from hyperstrip.arrays import Floats, Ints
-from hyperstrip.network.importing import Fitted
+from hyperstrip.read.importing import Fitted
+from hyperstrip.support.arrays import Floats, Ints
 
 _SHORT = {
     ArrayLike: "ArrayLike",

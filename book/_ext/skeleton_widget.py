@@ -9,9 +9,9 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 import hyperstrip as hs
-from hyperstrip.geometry.random_networks import random_network
 from hyperstrip.plotting.maps import map_colours, plot_tiles
 from hyperstrip.plotting.style import INK, YELLOW
+from hyperstrip_book.toy import random_network
 
 STILL = "The tiles of a 2-5-5-5-3 network after each layer."
 _BOX = ((-1, 1), (-1, 1))

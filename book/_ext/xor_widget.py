@@ -11,9 +11,10 @@ from torch import nn
 
 import hyperstrip as hs
 from hyperstrip.activations import LABELS
-from hyperstrip.data.toy import xor
-from hyperstrip.plotting.maps import pale_colour, plot_decision
+from hyperstrip.plotting.maps import pale_colour
 from hyperstrip.plotting.style import INK, class_colour
+from hyperstrip_book.figures import plot_decision
+from hyperstrip_book.toy import xor
 
 STILL = "The same neuron on XOR with Cone and with ReLU."
 _NAMES = ("cone", "parabolic-cone", "relu", "leaky-relu", "tanh", "gelu")

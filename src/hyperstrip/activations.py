@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hyperstrip import parsing
+from hyperstrip.support import parsing
 
 # A learned exponent is held above this, since at 0 the cone stops being a cone.
 _SMALLEST_EXPONENT = 1e-3

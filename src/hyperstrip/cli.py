@@ -12,12 +12,12 @@ from hyperstrip.errors import HyperstripError
 
 def main(argv: Sequence[str] | None = None) -> int:
     with exit_on_interrupt():
-        from hyperstrip.commands import report, skeleton, sweep
+        from hyperstrip.commands import mapping, report, sweeping
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(prog="hyperstrip")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in {"sweep": sweep, "report": report, "skeleton": skeleton}.items():
+    for name, module in {"sweep": sweeping, "report": report, "skeleton": mapping}.items():
         text = module.__doc__ or ""
         command = commands.add_parser(
             name,

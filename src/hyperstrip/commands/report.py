@@ -8,8 +8,8 @@ import argparse
 from pathlib import Path
 
 import hyperstrip as hs
-from hyperstrip import parsing
-from hyperstrip.files import check_writable
+from hyperstrip.support import parsing
+from hyperstrip.support.files import check_writable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

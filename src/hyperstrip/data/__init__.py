@@ -1,1 +1,1 @@
-"""Data sets: 2-D toy sets, CIFAR-10 and Imagenette."""
+"""CIFAR-10, Imagenette, and a user's own data."""

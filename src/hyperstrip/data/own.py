@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
-from hyperstrip.arrays import without_tensors
-from hyperstrip.data.split import Split
+from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
+from hyperstrip.support.arrays import without_tensors
 
 # A torch data set that is larger than this stays where it is.
 _HELD_BYTES = 2**30

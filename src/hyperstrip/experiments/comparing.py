@@ -8,14 +8,15 @@ from typing import Any
 
 from torch import nn
 
-from hyperstrip import parsing
 from hyperstrip.activations import LABELS, activation
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments.records import find_records, record_path
 from hyperstrip.experiments.results import Results
-from hyperstrip.experiments.spec import SEEDS, SHARED, activation_name, grid
+from hyperstrip.experiments.spec import SEEDS, activation_name, grid
 from hyperstrip.experiments.sweep import sweep
-from hyperstrip.files import BOOK_DATA
+from hyperstrip.models import SHARED
+from hyperstrip.support import parsing
+from hyperstrip.support.files import BOOK_DATA
 
 _WHERE = ("data_dir", "device", "download", "jobs", "scheduler", "progress")
 

@@ -1,20 +1,22 @@
-"""The device that trains, and what a record says about it."""
+"""The device that trains, and the settings and random streams that make a run repeatable."""
 
 import platform
+import random
 import re
 import subprocess
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from hyperstrip.defaults import new_tensors_on_cpu
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments.randomness import ONE_THREAD_AT_A_TIME
-from hyperstrip.files import CHECKOUT
+from hyperstrip.support.defaults import new_tensors_on_cpu
+from hyperstrip.support.files import CHECKOUT
 
 
 def device_name(name: str, argument: str = "device") -> str:
@@ -157,3 +159,42 @@ def _commit() -> str:
         return git("rev-parse", "--short=12", "HEAD") + ("-dirty" if dirty else "")
     except (OSError, subprocess.CalledProcessError):
         return "unknown"
+
+
+_STREAMS = ("weights", "order", "dropout", "validation", "activation", "test")
+#: Held while torch's global generators or settings are lent to a run.
+ONE_THREAD_AT_A_TIME = threading.RLock()
+
+
+def _seed(seed: int, stream: str, epoch: int) -> int:
+    sequence = np.random.SeedSequence(seed, spawn_key=(_STREAMS.index(stream), epoch))
+    return int(sequence.generate_state(1)[0])
+
+
+def generator(
+    seed: int, stream: str, epoch: int = 0, device: torch.device | None = None
+) -> torch.Generator:
+    return torch.Generator(device or "cpu").manual_seed(_seed(seed, stream, epoch))
+
+
+@contextmanager
+def seeded(
+    seed: int, stream: str, epoch: int = 0, device: torch.device | None = None
+) -> Iterator[None]:
+    """Lend the global generators, which plain modules and transforms draw from, to a stream."""
+    number, cards = _seed(seed, stream, epoch), [device] if device and device.type == "cuda" else []
+    if not cards and torch.cuda.is_initialized():  # a user's layer may be made there
+        cards = [torch.device("cuda", torch.cuda.current_device())]
+    with ONE_THREAD_AT_A_TIME, torch.random.fork_rng(cards):
+        python, numpy = random.getstate(), np.random.get_state()
+        try:
+            random.seed(number)
+            np.random.seed(number)
+            torch.default_generator.manual_seed(number)
+            for card in cards:
+                with torch.cuda.device(card):
+                    torch.cuda.manual_seed(number)
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)

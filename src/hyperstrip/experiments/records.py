@@ -1,14 +1,19 @@
-"""Run records: one JSON file for each run that has ended."""
+"""The files of a run: a JSON record once it has ended, and a checkpoint after each epoch."""
 
+import io
 import json
 import math
+import pickle
+import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip.files import write_atomically
+from hyperstrip.support.files import write_atomically
 
 FORMAT = 1
 _SHARES = ("train_accuracy", "test_accuracy", "below_0", "above_1", "above_2")
@@ -125,3 +130,49 @@ def find_records(runs_dir: Path, specs: list[RunSpec]) -> list[Record]:
                     f"the record {path} is of another run: two of your names differ only in case"
                 )
     return records
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    record: Record
+    model: dict[str, torch.Tensor]
+    optimizer: dict[str, Any] | None  # None once the run has ended
+    #: False if the model has changed something outside its state_dict, so it cannot be resumed.
+    whole: bool = True
+
+    def to_bytes(self) -> bytes:
+        buffer = io.BytesIO()
+        torch.save(vars(self) | {"record": self.record.to_json()}, buffer)
+        return buffer.getvalue()
+
+    @staticmethod
+    def from_bytes(content: bytes) -> "Checkpoint":
+        fields = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+        record, whole = Record.from_json(fields["record"]), fields.get("whole", True)
+        return Checkpoint(record, fields["model"], fields["optimizer"], whole)
+
+
+def checkpoint_path(runs_dir: Path, spec: RunSpec) -> Path:
+    """Where the run's latest state is kept; after its last epoch, the final weights."""
+    return runs_dir / "checkpoints" / spec.folder / f"{spec.name}.pt"
+
+
+def read_checkpoint(runs_dir: Path, spec: RunSpec) -> Checkpoint | None:
+    path = checkpoint_path(runs_dir, spec)
+    if not path.exists():
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch.load alone ignores the checksums
+            if archive.testzip():
+                raise ValueError("a checksum fails")
+        checkpoint = Checkpoint.from_bytes(path.read_bytes())
+        if checkpoint.record.spec != spec:
+            raise ValueError(f"it holds another run, {checkpoint.record.spec.name}")
+    except NewerFormatError as error:
+        raise HyperstripError(f"the checkpoint {path} {error}") from None
+    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, KeyError) as e:
+        raise HyperstripError(
+            f"the checkpoint {path} is damaged ({str(e).splitlines()[0]}). Delete it, and the "
+            "sweep starts that run again."
+        ) from e
+    return checkpoint

@@ -5,31 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from hyperstrip import activations, parsing
+from hyperstrip.activations import BENCHMARKED, activation, canonical_name, changed_options
 from hyperstrip.errors import HyperstripError
+from hyperstrip.models import PROTOCOL, SHARED
+from hyperstrip.support import parsing
 
 BACKBONES, OPTIMIZERS = ("resnet18", "vgg19"), ("adam", "sgd")
 WIDTHS, SEEDS = (10, 32, 64), (0, 1, 2, 3, 4)
 MAX_WIDTH, MAX_RUNS = 4096, 10_000
-
-#: The protocol for a user's own data.
-SHARED: dict[str, Any] = {
-    "epochs": 30,
-    "learning_rate": 1e-4,
-    "dropout": 0.5,
-    "feature_scale": 1.0,
-    "validation_fraction": 0.0,
-    "batch_size": 32,
-    "backbone": None,
-    "trunk_activation": "relu",
-    "optimizer": "adam",
-    "model": None,
-}
-#: The settings behind the book's tables. Record names depend on them, so they never change.
-PROTOCOL = {
-    "cifar10": SHARED | {"batch_size": 64},
-    "imagenette": SHARED | {"backbone": "resnet18"},
-}
 
 
 def is_own(name: str | None) -> bool:
@@ -47,7 +30,7 @@ def own_name(name: str, what: str) -> str:
 
 
 def activation_name(name: str, what: str = "activation") -> str:
-    return own_name(name, what) if is_own(name) else activations.canonical_name(name, what)
+    return own_name(name, what) if is_own(name) else canonical_name(name, what)
 
 
 def dataset_name(name: str) -> str:
@@ -136,8 +119,8 @@ def _file_name(text: str) -> str:
 
 def _options(name: str, options: Mapping[str, Any]) -> dict[str, float | bool]:
     if not is_own(name):
-        changed = activations.changed_options(name, dict(options))
-        activations.activation(name, **changed)  # refuses an option's bad value
+        changed = changed_options(name, dict(options))
+        activation(name, **changed)  # refuses an option's bad value
         return changed
     changed = {}
     for key, value in options.items():
@@ -150,7 +133,7 @@ def _options(name: str, options: Mapping[str, Any]) -> dict[str, float | bool]:
 
 def grid(
     dataset: str,
-    activations: Sequence[str] = activations.BENCHMARKED,
+    activations: Sequence[str] = BENCHMARKED,
     widths: Sequence[int] = WIDTHS,
     seeds: Sequence[int] = SEEDS,
     **settings: Any,

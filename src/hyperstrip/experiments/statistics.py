@@ -3,7 +3,7 @@
 Welch's test needs only means, deviations and counts, so the paper's rows get it too.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -68,19 +68,3 @@ def _welch(a: pd.Series, b: pd.Series) -> tuple[float, ...]:
     moments = (row[name] for row in (a, b) for name in ("mean", "std", "runs"))
     p = stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue
     return runs, difference, *distribution.interval(1 - _LEVEL), p
-
-
-def share_interval(successes: Iterable[object]) -> str:
-    """A success rate with its 95% Wilson interval, such as '45% (38 to 52)'."""
-    trials = [bool(success) for success in successes]
-    low, high = stats.binomtest(sum(trials), len(trials)).proportion_ci(method="wilson")
-    return f"{100 * np.mean(trials):.0f}% ({100 * low:.0f} to {100 * high:.0f})"
-
-
-def mean_interval(values: Iterable[float], form: str = ",.0f") -> str:
-    """A mean with its 95% t interval, such as '1,200 (1,100 to 1,300)'."""
-    sample = np.array(list(values), float)
-    if len(sample) < 2 or not np.ptp(sample):
-        return format(sample[0], form) if len(sample) else "none"
-    low, high = stats.ttest_1samp(sample, 0).confidence_interval(1 - _LEVEL)
-    return f"{sample.mean():{form}} ({low:{form}} to {high:{form}})".replace("-", "−")

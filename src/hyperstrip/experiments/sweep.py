@@ -4,11 +4,12 @@ Workers only compute. This process holds a lock on each run that it has taken up
 writes its checkpoint after every epoch and its record at the end.
 """
 
+import json
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,25 +17,36 @@ from typing import Any
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from hyperstrip import parsing
-from hyperstrip.defaults import new_tensors_on_cpu
-from hyperstrip.experiments import worker
-from hyperstrip.experiments.checkpoints import Checkpoint, checkpoint_path, read_checkpoint
-from hyperstrip.experiments.executors import THIS_PROCESS, Workers, cluster_workers, local_workers
-from hyperstrip.experiments.fingerprints import Fingerprints
+from hyperstrip.errors import HyperstripError
+from hyperstrip.experiments.fingerprints import Fingerprints, changed
 from hyperstrip.experiments.hardware import device_name, existing_device
-from hyperstrip.experiments.kit import Kit
+from hyperstrip.experiments.own_code import Kit, try_out
 from hyperstrip.experiments.records import (
+    Checkpoint,
     Record,
+    checkpoint_path,
     find_records,
+    read_checkpoint,
+    read_record,
     record_path,
     write_record,
 )
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.tasks import Setup
-from hyperstrip.experiments.trials import try_out
-from hyperstrip.experiments.versions import check_records, claiming, refuse_changes
-from hyperstrip.files import write_atomically
+from hyperstrip.experiments.workers import (
+    THIS_PROCESS,
+    Order,
+    Workers,
+    advance,
+    cluster_workers,
+    forget,
+    local_workers,
+    pack,
+    try_kinds,
+)
+from hyperstrip.support import parsing
+from hyperstrip.support.defaults import new_tensors_on_cpu
+from hyperstrip.support.files import write_atomically
 
 
 def sweep(
@@ -65,7 +77,7 @@ def sweep(
         owed = [spec for spec in specs if spec not in recorded]
         on_gpu = setup.device != "cpu"
         apart = owed and (scheduler or jobs > 1 and (len(owed) > 1 or on_gpu))
-        workers, sent = THIS_PROCESS, worker.pack(kit) if apart else kit
+        workers, sent = THIS_PROCESS, pack(kit) if apart else kit
         if apart:
             pool = cluster_workers(scheduler) if scheduler else local_workers(min(jobs, len(owed)))
             workers = stack.enter_context(pool)
@@ -73,7 +85,7 @@ def sweep(
         tried = (s for s in specs if s.own or s.trunk_activation != "relu")
         kinds = list(dict.fromkeys(replace(spec, seed=0) for spec in tried))
         if owed and on_gpu and kinds:  # only the process that trains may touch the GPU
-            task = worker.try_kinds, sent, kinds, setup.device
+            task = try_kinds, sent, kinds, setup.device
             found = workers.submit(workers.names()[0], *task).result()
         else:
             found = [try_out(kit, kind, setup.device) for kind in kinds]
@@ -108,7 +120,7 @@ class _Sweep(ExitStack):
         self.bar = self.enter_context(
             tqdm(total=total, initial=done, unit="epoch", smoothing=0.02, disable=not progress)
         )
-        self.callback(worker.forget, self.name)
+        self.callback(forget, self.name)
 
     def _read(self, spec: RunSpec) -> Checkpoint | None:
         if checkpoint := read_checkpoint(self.runs_dir, spec):
@@ -117,11 +129,11 @@ class _Sweep(ExitStack):
 
     def run(self, workers: Workers, setup: Setup, kit: Kit | bytes) -> None:
         """A run stays with one worker, since its model may hold more than a checkpoint does."""
-        running: dict[Future[bytes | None], tuple[str, worker.Order]] = {}
+        running: dict[Future[bytes | None], tuple[str, Order]] = {}
 
         def submit(name: str, spec: RunSpec, state: bytes | None, with_kit: bool = False) -> None:
-            order = worker.Order(self.name, spec, setup, self.prints[spec], state)
-            future = workers.submit(name, worker.advance, order, kit if with_kit else None)
+            order = Order(self.name, spec, setup, self.prints[spec], state)
+            future = workers.submit(name, advance, order, kit if with_kit else None)
             running[future] = name, order
 
         while self.waiting or running:
@@ -174,3 +186,48 @@ class _Sweep(ExitStack):
         self.bar.set_postfix_str(news, refresh=False)
         self.bar.update(done - self.epochs[spec])
         self.epochs[spec] = done
+
+
+_CURE = "Choose another runs_dir (--runs-dir), or give the new version another name."
+
+
+def refuse_changes(records: Iterable[Record], now: Fingerprints, folder: Path) -> None:
+    for record in records:
+        if what := changed(now, record.fingerprints):
+            run = f"{record.spec.folder}/{record.spec.name}"
+            raise HyperstripError(f"{what} has changed since the run {run} in {folder}. {_CURE}")
+
+
+def check_records(runs_dir: Path, now: Fingerprints) -> None:
+    paths = sorted(runs_dir.glob("*/[!.]*_width=*.json")) if now else []
+    own = (read_record(path) for path in paths if "@" in path.parent.name + path.name)
+    refuse_changes(own, now, runs_dir)
+
+
+@contextmanager
+def claiming(runs_dir: Path, now: Fingerprints) -> Iterator[None]:
+    """Show other sweeps what these names stand for. A claim counts while its lock is held."""
+    folder = runs_dir / "checkpoints" / ".sweeps"
+    claim = folder / f"{uuid.uuid4().hex}.json"
+    with FileLock(claim.with_suffix(".lock")):
+        with FileLock(folder / "turn.lock"):
+            for other in filter(_is_running, folder.glob("*.json")):
+                if what := changed(now, json.loads(other.read_bytes())):
+                    raise HyperstripError(
+                        f"a sweep that is running in {runs_dir} has another version of {what}. "
+                        f"{_CURE}"
+                    )
+            check_records(runs_dir, now)  # one may have ended just now
+            write_atomically(claim, json.dumps(now).encode())
+        yield
+
+
+def _is_running(claim: Path) -> bool:
+    """Whether its sweep is. If not, the claim is removed."""
+    try:
+        with FileLock(claim.with_suffix(".lock"), timeout=0):
+            claim.unlink()
+    except Timeout:
+        return True
+    claim.with_suffix(".lock").unlink(missing_ok=True)
+    return False

@@ -13,12 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hyperstrip.data.split import Split
+from hyperstrip import models
+from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments import hardware, models
-from hyperstrip.experiments.models import Make
+from hyperstrip.experiments import hardware
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip.files import data_folder
+from hyperstrip.models import Make
+from hyperstrip.support.files import data_folder
 
 
 @dataclass(frozen=True)
@@ -67,18 +68,20 @@ class Task:
             raise HyperstripError(
                 f"the model for {spec.dataset} has no convolutions: leave trunk_activation out"
             )
-        return models.classifier(spec, trunk, features, activation, self.classes)
+        return models.classifier(
+            trunk, features, activation, spec.width, self.classes, spec.dropout, spec.feature_scale
+        )
 
 
 def _cifar10(backbone: str | None, setup: Setup) -> tuple[Split, Split]:
     # torchvision takes seconds to import, which a sweep's own process need not spend.
-    from hyperstrip.data.cifar10 import load_cifar10
+    from hyperstrip.data.images import load_cifar10
 
     return load_cifar10(data_folder(setup.data_dir), setup.download)
 
 
 def _imagenette(backbone: str | None, setup: Setup) -> tuple[Split, Split]:
-    from hyperstrip.data.imagenette import load_imagenette
+    from hyperstrip.data.images import load_imagenette
 
     device = hardware.find_device(setup.device)
     return load_imagenette(data_folder(setup.data_dir), str(backbone), device, setup.download)

@@ -11,22 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hyperstrip.data.split import Split
+from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware
-from hyperstrip.experiments.checkpoints import Checkpoint
-from hyperstrip.experiments.kit import Kit
-from hyperstrip.experiments.models import ConvTrunk
-from hyperstrip.experiments.randomness import generator, seeded
-from hyperstrip.experiments.records import Epoch, Record, stored
-from hyperstrip.experiments.references import unsaved_state
+from hyperstrip.experiments.fingerprints import unsaved_state
+from hyperstrip.experiments.hardware import generator, seeded
+from hyperstrip.experiments.own_code import Kit
+from hyperstrip.experiments.records import Checkpoint, Epoch, Record, stored
 from hyperstrip.experiments.spec import RunSpec
-
-
-def new_optimizer(spec: RunSpec, model: nn.Module) -> torch.optim.Optimizer:
-    if spec.optimizer == "sgd":
-        return torch.optim.SGD(model.parameters(), spec.learning_rate)
-    return torch.optim.Adam(model.parameters(), spec.learning_rate, eps=1e-7, fused=True)
+from hyperstrip.models import ConvTrunk, new_optimizer
 
 
 class Run:
@@ -55,7 +48,7 @@ class Run:
         if any(map(nn.parameter.is_lazy, self.model.parameters())):
             with seeded(spec.seed, "weights", 1, self.device), torch.no_grad():
                 self.model.eval()(first)
-        self.optimizer = new_optimizer(spec, self.model)
+        self.optimizer = new_optimizer(spec.optimizer, spec.learning_rate, self.model)
         self.first_state, self.just_resumed = unsaved_state(self.model), before is not None
         if before and before.optimizer:
             self.model.load_state_dict(before.model)

@@ -1,1 +1,1 @@
-"""Exact linear regions and decision polygons of piecewise-linear networks."""
+"""SkelEx and BoundEx. Start with reference.py, which is the paper's own algorithm."""

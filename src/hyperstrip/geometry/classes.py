@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hyperstrip.arrays import Ints, without_tensors
 from hyperstrip.errors import HyperstripError
 from hyperstrip.network.graph import Head
+from hyperstrip.support.arrays import Ints, without_tensors
 
 
 def class_names(

@@ -14,23 +14,23 @@ from typing import Any
 import numpy as np
 import shapely
 
-from hyperstrip.arrays import Floats
 from hyperstrip.errors import HyperstripError
-from hyperstrip.files import check_writable, write_atomically
-from hyperstrip.geometry.affine import CellMaps, NetworkMaps, StoredMaps
+from hyperstrip.geometry.boundex.decision import Decision
+from hyperstrip.geometry.boundex.extraction import margins_of_network
+from hyperstrip.geometry.boundex.nearest import Margins, segments_of
 from hyperstrip.geometry.classes import class_names
-from hyperstrip.geometry.decision import Decision
 from hyperstrip.geometry.domain import Box, Plane
-from hyperstrip.geometry.extraction import margins_of_network
-from hyperstrip.geometry.line import LineSkeleton
-from hyperstrip.geometry.mesh import Mesh
-from hyperstrip.geometry.nearest import Margins, segments_of
+from hyperstrip.geometry.mesh.cells import Mesh
 from hyperstrip.geometry.result import Result
-from hyperstrip.geometry.skeleton import Skeleton
+from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps, StoredMaps
+from hyperstrip.geometry.skelex.line import LineSkeleton
+from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.network import rounding
-from hyperstrip.network.frame import spread
 from hyperstrip.network.graph import Bend, Head, Linear, Network, Step
-from hyperstrip.network.importing import Imported, Samples
+from hyperstrip.read.frame import spread
+from hyperstrip.read.importing import Imported, Samples
+from hyperstrip.support.arrays import Floats
+from hyperstrip.support.files import check_writable, write_atomically
 
 FORMAT = 2
 _DAMAGE = (ValueError, KeyError, TypeError, IndexError, EOFError, OSError, RuntimeError)

@@ -1,1 +1,1 @@
-"""A piecewise-linear model as a graph: how it is read, evaluated and rounded."""
+"""A network as a graph, its two evaluators, and their rounding."""

@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from hyperstrip.arrays import Floats
 from hyperstrip.network.vectors import in_panels
+from hyperstrip.support.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)

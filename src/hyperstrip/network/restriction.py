@@ -11,10 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from hyperstrip.arrays import Floats
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Bend, Linear, Network, Step
 from hyperstrip.network.stages import stages
+from hyperstrip.support.arrays import Floats
 
 _MOST_VALUES = 2**25  # symbols times the width of a state
 _FIRST_SYMBOL = 5  # the channels before it: the constant, its two errors, and the gradient's two

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from hyperstrip.arrays import Floats
+from hyperstrip.support.arrays import Floats
 
 LANES = 8
 

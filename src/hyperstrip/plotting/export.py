@@ -9,12 +9,12 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from hyperstrip import parsing
-from hyperstrip.files import write_atomically
-from hyperstrip.geometry.decision import Decision
-from hyperstrip.geometry.tessellation import Tessellation
+from hyperstrip.geometry.boundex.decision import Decision
+from hyperstrip.geometry.skelex.linear_regions import Tessellation
 from hyperstrip.plotting.maps import draw_segments, plot_tiles
 from hyperstrip.plotting.style import STYLE
+from hyperstrip.support import parsing
+from hyperstrip.support.files import write_atomically
 
 
 def file_format(path: Path) -> str:

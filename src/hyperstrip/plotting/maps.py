@@ -7,26 +7,24 @@ from typing import TYPE_CHECKING, Any
 import matplotlib
 import numpy as np
 import shapely
-import torch
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.colors import to_rgb
 from matplotlib.path import Path
 
-from hyperstrip.arrays import Floats
+from hyperstrip.geometry.boundex.decision import Decision
 from hyperstrip.geometry.classes import class_names
-from hyperstrip.geometry.decision import Decision
-from hyperstrip.geometry.sampling import values_at
-from hyperstrip.geometry.tessellation import Tessellation
-from hyperstrip.plotting.lettering import legend, swatch
-from hyperstrip.plotting.style import INK, class_colour
+from hyperstrip.geometry.mesh.sampling import values_at
+from hyperstrip.geometry.skelex.linear_regions import Tessellation
+from hyperstrip.plotting.style import INK, class_colour, legend, swatch
+from hyperstrip.support.arrays import Floats
 
 if TYPE_CHECKING:
-    from hyperstrip.data.toy import ToyData
+    pass
+
 
 MARKERS = "o^sDv"
-_MOST_POINTS = 700
 # With more cells than this, tiles are coloured pixel by pixel, and files hold a raster of them.
 _MANY_CELLS, _PIXELS = 60_000, 900
 # Agg is slow on very long paths, and overflows at last.
@@ -101,55 +99,6 @@ def pixels(tiles: Tessellation) -> Floats:
     points = tiles.maps.box.from_unit(np.stack(np.meshgrid(ticks, ticks), -1).reshape(-1, 2))
     mesh = replace(tiles.mesh, values=tiles.mesh.values[:, tiles.outputs[:3]].copy())
     return values_at(mesh, points).reshape(_PIXELS, _PIXELS, -1)
-
-
-def plot_decision(
-    decision: Decision,
-    ax: Axes | None = None,
-    *,
-    tiles: Tessellation | None = None,
-    data: "ToyData | None" = None,
-) -> Axes:
-    """Draw the class polygons and their boundary, and over them any tiles' edges and data."""
-    ax = ax or plt.gca()
-    for label, polygon in decision.polygons.items():
-        fill(ax, shapely.get_parts(polygon), [pale_colour(label)])
-    if tiles is not None:
-        draw_segments(ax, tiles.edges, alpha=0.45)
-    if data is not None:
-        plot_data(data, ax)
-    draw_lines(ax, decision.boundary)
-    frame(ax, decision.box)
-    return ax
-
-
-@torch.no_grad()
-def plot_sampled_decision(model: torch.nn.Module, data: "ToyData", ax: Axes) -> None:
-    """The sign of one logit on a grid, for a smooth model, which has no exact skeleton."""
-    x, y = np.meshgrid(*(np.linspace(*side, 201) for side in data.box))
-    logits = model(torch.tensor(np.stack([x, y], -1)))[..., 0].numpy()
-    ax.contourf(x, y, logits, [-np.inf, 0, np.inf], colors=[pale_colour(0), pale_colour(1)])
-    ax.contour(x, y, logits, [0], colors=INK, linewidths=1.2)
-    plot_data(data, ax)
-
-
-def plot_data(data: "ToyData", ax: Axes) -> None:
-    """Training points, thinned evenly where there are too many to see."""
-    step = -(-len(data.points) // _MOST_POINTS)
-    points, labels = data.points[::step], data.labels[::step]
-    few = len(points) < 20
-    for label in range(data.classes):
-        x, y = points[labels == label].T
-        ax.scatter(
-            x,
-            y,
-            s=70 if few else 5,
-            marker=MARKERS[label % len(MARKERS)],
-            color=np.array(to_rgb(class_colour(label))) * (1 if few else 0.8),
-            edgecolors=INK if few else "none",
-            zorder=3 if few else 1.5,
-        )
-    frame(ax, data.box)
 
 
 def add_class_legend(ax: Axes, decision: Decision, names: Sequence[str] | None = None) -> None:

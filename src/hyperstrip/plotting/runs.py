@@ -6,8 +6,7 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from scipy import stats
 
-from hyperstrip.plotting.lettering import fonts_for
-from hyperstrip.plotting.style import INK, PURPLE, colour
+from hyperstrip.plotting.style import INK, PURPLE, colour, fonts_for
 
 
 def draw_runs(runs: pd.DataFrame, table: pd.DataFrame, ax: Axes | None) -> Axes:

@@ -1,11 +1,22 @@
-"""One look for every figure: safe for colour-blind readers, and legible on a phone."""
+"""One look for every figure, safe for colour-blind readers; and users' names as plain text."""
 
+import unicodedata
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import matplotlib
-from matplotlib import pyplot as plt
+import numpy as np
+import shapely
+from matplotlib import font_manager, patheffects
+from matplotlib.axes import Axes
+from matplotlib.ft2font import FT2Font
+from matplotlib.patches import Patch
+from matplotlib.text import Text
 
-from hyperstrip.activations import LABELS
+from hyperstrip.support.arrays import Floats
 
 # Okabe and Ito's palette.
 BLUE, SKY, VERMILION, GREEN = "#0072B2", "#56B4E9", "#D55E00", "#009E73"
@@ -46,19 +57,8 @@ STYLE: dict[Any, Any] = {
 }
 
 
-def use_style() -> None:
-    plt.rcParams.update(STYLE)
-
-
 def colour(activation: str, otherwise: str = GREY) -> str:
     return _ACTIVATIONS.get(activation, (otherwise,))[0]
-
-
-def look(activation: str) -> dict[str, Any]:
-    """The arguments with which `plot` draws an activation's line, the same everywhere."""
-    color, linestyle = _ACTIVATIONS.get(activation, (GREY, "-"))
-    width = 3.5 if activation == "relu" else 1.8  # the others often lie on top of it
-    return {"color": color, "linestyle": linestyle, "linewidth": width, "label": LABELS[activation]}
 
 
 def class_colour(label: int) -> Any:
@@ -67,21 +67,85 @@ def class_colour(label: int) -> Any:
     return matplotlib.colormaps["turbo"](label * 0.618 % 1)
 
 
-def panels(rows: int = 1, columns: int = 1, height: float = 3.6, **options: Any) -> Any:
-    """The axes of a new figure of the book's width, as a flat array."""
-    _, axes = plt.subplots(rows, columns, figsize=(WIDTH, height), squeeze=False, **options)
-    return axes.ravel()
+HALO: list[Any] = [patheffects.withStroke(linewidth=2, foreground="white")]
+LONGEST_LEGEND, _LONGEST_NAME, _LEGEND_ROWS = 24, 40, 12
 
 
-def finish(columns: int = 4) -> None:
-    """Show the current figure, under one legend for all of its panels."""
-    figure = plt.gcf()
-    entries: dict[str, Any] = {}
-    for ax in figure.axes:
-        handles, labels = ax.get_legend_handles_labels()
-        entries.update(zip(labels, handles, strict=True))
-        if ax.get_subplotspec() and len(ax.get_shared_y_axes().get_siblings(ax)) > 1:
-            ax.label_outer()
-    if entries:
-        figure.legend([*entries.values()], entries, loc="outside upper center", ncols=columns)
-    plt.show()
+def write(text: Text, name: str) -> None:
+    """A user's $ is no formula, and a control character would spoil an SVG."""
+    name = "".join(
+        " " if unicodedata.category(c) == "Cc" or c in "\ufffe\uffff" else c for c in name
+    )
+    name = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+    families, missing = fonts_for(name)
+    if missing:
+        warnings.warn(no_font(missing), stacklevel=2)
+    text.set(text=name, parse_math=False, usetex=False, fontfamily=families)
+
+
+def no_font(letters: str) -> str:
+    return f"no installed font can draw {letters}. Install one that can, such as Noto's"
+
+
+def fonts_for(text: str) -> tuple[list[str], str]:
+    """The usual font families, with any others that this text needs; and what none can draw."""
+    families = list(matplotlib.rcParams["font.family"])
+    missing = "".join(c for c in dict.fromkeys(text) if c.isprintable())
+    for family in families:
+        with suppress(ValueError):
+            path = font_manager.findfont(font_manager.FontProperties(family=[family]))
+            missing = _lacking(font_manager.get_font(path), missing)
+    more, missing = _installed(missing) if missing else ((), "")
+    return [*families, *more], missing
+
+
+def _lacking(font: FT2Font, letters: str) -> str:
+    return "".join(letter for letter in letters if not font.get_char_index(ord(letter)))
+
+
+@cache
+def _installed(letters: str) -> tuple[tuple[str, ...], str]:
+    """Matplotlib's own list of fonts can be older than the font that was installed for this."""
+    families = []
+    for path in sorted(
+        font_manager.findSystemFonts(), key=lambda path: ("Regular" not in path, path)
+    ):
+        with suppress(RuntimeError, OSError):  # such as a font of bitmaps
+            font = FT2Font(path)
+            if (left := _lacking(font, letters)) != letters and "Last" not in font.family_name:
+                font_manager.fontManager.addfont(path)
+                families.append(font.family_name)
+                if not (letters := left):
+                    break
+    return tuple(families), letters
+
+
+def swatch(colour: Any) -> Patch:
+    return Patch(facecolor=colour, edgecolor=INK, linewidth=0.5)
+
+
+def legend(ax: Axes, handles: Mapping[int, Any], names: Sequence[str]) -> None:
+    """A key to classes, beside the axes. Of very many, it shows those that come first."""
+    shown = sorted(list(handles)[:LONGEST_LEGEND])
+    key = ax.legend(
+        [handles[label] for label in shown],
+        ["class"] * len(shown),  # a name that starts with _ would be left out
+        title=f"{len(shown)} of {len(handles)} classes" if len(shown) < len(handles) else None,
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        ncols=-(-len(shown) // _LEGEND_ROWS),
+        frameon=False,
+    )
+    for text, label in zip(key.get_texts(), shown, strict=True):
+        write(text, names[label])
+
+
+def roomiest(region: Any, name: str, sides: Any, upright: bool = False) -> tuple[Floats, float]:
+    """The centre of the largest ellipse of a name's shape in a region, and half of its height.
+
+    The height is a share of the box, whose sides are given.
+    """
+    length = 0.5 + 0.45 * min(len(name), _LONGEST_NAME)
+    stretch = np.multiply(sides, [1, length] if upright else [length, 1])
+    radius = shapely.maximum_inscribed_circle(shapely.transform(region, lambda xy: xy / stretch))
+    return stretch * radius.coords[0], radius.length

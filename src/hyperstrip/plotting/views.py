@@ -12,17 +12,25 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, to_rgba
 
-from hyperstrip.arrays import Floats
 from hyperstrip.errors import HyperstripError
+from hyperstrip.geometry.boundex.decision import Decision
 from hyperstrip.geometry.classes import class_names, position, positions
-from hyperstrip.geometry.decision import Decision
-from hyperstrip.geometry.domain import Plane, as_floats, as_points
-from hyperstrip.geometry.features import in_order, names_in
-from hyperstrip.geometry.line import LineSkeleton
-from hyperstrip.geometry.skeleton import Skeleton
+from hyperstrip.geometry.domain import Plane, as_floats, as_points, in_order, names_in
+from hyperstrip.geometry.skelex.line import LineSkeleton
+from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.plotting import maps
-from hyperstrip.plotting.lettering import HALO, LONGEST_LEGEND, legend, roomiest, swatch, write
-from hyperstrip.plotting.style import GREY, INK, class_colour
+from hyperstrip.plotting.style import (
+    GREY,
+    HALO,
+    INK,
+    LONGEST_LEGEND,
+    class_colour,
+    legend,
+    roomiest,
+    swatch,
+    write,
+)
+from hyperstrip.support.arrays import Floats
 
 # From this many classes on, colours cannot be told apart.
 _MANY_CLASSES = 8

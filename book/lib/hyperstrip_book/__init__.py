@@ -1,0 +1,1 @@
+"""What only the book needs: its plans, verdicts, prose and figures. None of it is public."""

@@ -1,0 +1,102 @@
+"""The stored decision maps of the CIFAR-10 networks, with the classes named where they lie."""
+
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import shapely
+from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.patches import Patch
+
+from hyperstrip.plotting.maps import draw_lines, fill
+from hyperstrip.plotting.style import HALO, INK, WIDTH, roomiest
+from hyperstrip_book.figures import panels
+
+# Paul Tol's light palette, and white: the book's own has too few colours for ten classes.
+_COLOURS = (
+    *("#77AADD", "#EE8866", "#EEDD88", "#FFAABB", "#BBCC33"),
+    *("#DDDDDD", "#44BB99", "#AAAA00", "#99DDFF", "#FFFFFF"),
+)
+_IMAGES = [(0, 0), (1, 0), (0, 1)]
+_ROOM_FOR_A_NAME = 0.032  # half of its height, as a share of the side
+
+
+def plot_stored_map(ax: Axes, result: Mapping[str, Any], names: Sequence[str]) -> None:
+    (x0, x1), (y0, y1) = result["box"]
+    if "creases" in result:
+        width = float(np.clip(12 / np.sqrt(result["cells"]), 0.1, 0.6))
+        draw_lines(ax, shapely.from_wkt(result["creases"]), linewidth=width, alpha=0.6)
+    for label, text in result["polygons"].items():
+        parts = shapely.get_parts(shapely.from_wkt(text))
+        fill(ax, parts, [to_rgb(_COLOURS[int(label)])])
+        draw_lines(ax, shapely.boundary(shapely.multipolygons(parts)), linewidth=0.6)
+        _name_region(ax, shapely.multipolygons(parts), names[int(label)], x1 - x0)
+    ax.set(xlim=(x0, x1), ylim=(y0, y1), aspect="equal", xticks=[], yticks=[])
+    ax.spines[:].set_visible(True)
+
+
+def _name_region(ax: Axes, region: Any, name: str, side: float) -> None:
+    """Write the name where there is most room, unless that is too little."""
+    free = shapely.make_valid(region, method="structure")
+    if side > 1:  # the whole plane, on which the images are marked
+        free = free.difference(shapely.multipoints(_IMAGES).buffer(0.07))
+    if free.area:
+        (x, y), room = roomiest(free, name, (side, side))
+        if room > _ROOM_FOR_A_NAME:
+            ax.text(x, y, name, ha="center", va="center", size=8.5, path_effects=HALO)
+
+
+def mark_images(ax: Axes) -> None:
+    for letter, point in zip("ABC", _IMAGES, strict=True):
+        disc = {"boxstyle": "circle,pad=0.15", "facecolor": INK, "edgecolor": "white"}
+        ax.text(*point, letter, color="white", size=8, ha="center", va="center", bbox=disc)
+
+
+def name_images(result: Mapping[str, Any], names: Sequence[str]) -> str:
+    """Such as 'A: cat (0), B: ship (1), C: frog (4)', with the images' places in the test set."""
+    images = zip("ABC", result["labels"], result["images"], strict=True)
+    return ", ".join(f"{letter}: {names[label]} ({index})" for letter, label, index in images)
+
+
+def class_key(names: Sequence[str]) -> list[Patch]:
+    pairs = zip(_COLOURS, names, strict=True)
+    return [Patch(facecolor=c, edgecolor=INK, linewidth=0.5, label=name) for c, name in pairs]
+
+
+def plot_planes(
+    rows: Sequence[Mapping[str, Mapping[str, Any]]], names: Sequence[str]
+) -> list[list[Axes]]:
+    """A row of titled maps for each plane, under one key."""
+    figure = plt.figure(figsize=(WIDTH, 0.55 + (0.5 + WIDTH / len(rows[0])) * len(rows)))
+    figure.legend(handles=class_key(names), loc="outside upper center", ncols=5, fontsize=9)
+    grid = []
+    for part, row in zip(figure.subfigures(len(rows), squeeze=False).flat, rows, strict=True):
+        part.suptitle(name_images(next(iter(row.values())), names), size=10, weight="bold")
+        grid.append(list(part.subplots(1, len(row), squeeze=False).flat))
+        for ax, (title, result) in zip(grid[-1], row.items(), strict=True):
+            plot_stored_map(ax, result, names)
+            mark_images(ax)
+            ax.set_title(title)
+    return grid
+
+
+def plot_zoom(views: Sequence[Mapping[str, Any]], names: Sequence[str]) -> None:
+    """Each view marks the next one's box."""
+    for ax, view, closer in zip_longest(panels(2, 2, 6.6), views, views[1:]):
+        plot_stored_map(ax, view, names)
+        cells = f", {view['cells']:,} cells" if "cells" in view else ""
+        ax.set_title(f"side {np.ptp(view['box'][0]):.4g}{cells}")
+        if closer:
+            (x0, x1), (y0, y1) = closer["box"]
+            ax.plot([x0, x1, x1, x0, x0], [y0, y0, y1, y1, y0], color="#B00020", linewidth=1.5)
+    mark_images(plt.gcf().axes[0])
+
+
+def hatch(ax: Axes, text: str) -> None:
+    """Shade a stored area over a map."""
+    if not (area := shapely.from_wkt(text)).is_empty:
+        fill(ax, shapely.get_parts(area), ["none"])
+        ax.collections[-1].set(hatch="////", edgecolor=(0, 0, 0, 0.45), linewidth=0)

@@ -1,0 +1,228 @@
+"""The book's panels, and its figures of small networks: neurons, skeletons and decisions."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import matplotlib
+import numpy as np
+import shapely
+import torch
+from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from mpl_toolkits.mplot3d.art3d import Poly3DCollection
+
+from hyperstrip.activations import LABELS
+from hyperstrip.geometry.boundex.decision import Decision
+from hyperstrip.geometry.reference import NeuronSkeleton
+from hyperstrip.geometry.skelex.linear_regions import Tessellation
+from hyperstrip.geometry.skelex.skeleton import Skeleton
+from hyperstrip.plotting import maps
+from hyperstrip.plotting.maps import (
+    MARKERS,
+    draw_lines,
+    draw_segments,
+    fill,
+    frame,
+    pale_colour,
+)
+from hyperstrip.plotting.style import (
+    _ACTIVATIONS,
+    BLUE,
+    GREY,
+    INK,
+    STYLE,
+    VERMILION,
+    WIDTH,
+    class_colour,
+)
+from hyperstrip_book.toy import ToyData
+
+if TYPE_CHECKING:
+    from hyperstrip_book.toy import ToyData
+
+
+def use_style() -> None:
+    plt.rcParams.update(STYLE)
+
+
+def look(activation: str) -> dict[str, Any]:
+    """The arguments with which `plot` draws an activation's line, the same everywhere."""
+    color, linestyle = _ACTIVATIONS.get(activation, (GREY, "-"))
+    width = 3.5 if activation == "relu" else 1.8  # the others often lie on top of it
+    return {"color": color, "linestyle": linestyle, "linewidth": width, "label": LABELS[activation]}
+
+
+def panels(rows: int = 1, columns: int = 1, height: float = 3.6, **options: Any) -> Any:
+    """The axes of a new figure of the book's width, as a flat array."""
+    _, axes = plt.subplots(rows, columns, figsize=(WIDTH, height), squeeze=False, **options)
+    return axes.ravel()
+
+
+def finish(columns: int = 4) -> None:
+    """Show the current figure, under one legend for all of its panels."""
+    figure = plt.gcf()
+    entries: dict[str, Any] = {}
+    for ax in figure.axes:
+        handles, labels = ax.get_legend_handles_labels()
+        entries.update(zip(labels, handles, strict=True))
+        if ax.get_subplotspec() and len(ax.get_shared_y_axes().get_siblings(ax)) > 1:
+            ax.label_outer()
+    if entries:
+        figure.legend([*entries.values()], entries, loc="outside upper center", ncols=columns)
+    plt.show()
+
+
+_MOST_POINTS = 700
+
+
+def plot_decision(
+    decision: Decision,
+    ax: Axes | None = None,
+    *,
+    tiles: Tessellation | None = None,
+    data: "ToyData | None" = None,
+) -> Axes:
+    """Draw the class polygons and their boundary, and over them any tiles' edges and data."""
+    ax = ax or plt.gca()
+    for label, polygon in decision.polygons.items():
+        fill(ax, shapely.get_parts(polygon), [pale_colour(label)])
+    if tiles is not None:
+        draw_segments(ax, tiles.edges, alpha=0.45)
+    if data is not None:
+        plot_data(data, ax)
+    draw_lines(ax, decision.boundary)
+    frame(ax, decision.box)
+    return ax
+
+
+@torch.no_grad()
+def plot_sampled_decision(model: torch.nn.Module, data: "ToyData", ax: Axes) -> None:
+    """The sign of one logit on a grid, for a smooth model, which has no exact skeleton."""
+    x, y = np.meshgrid(*(np.linspace(*side, 201) for side in data.box))
+    logits = model(torch.tensor(np.stack([x, y], -1)))[..., 0].numpy()
+    ax.contourf(x, y, logits, [-np.inf, 0, np.inf], colors=[pale_colour(0), pale_colour(1)])
+    ax.contour(x, y, logits, [0], colors=INK, linewidths=1.2)
+    plot_data(data, ax)
+
+
+def plot_data(data: "ToyData", ax: Axes) -> None:
+    """Training points, thinned evenly where there are too many to see."""
+    step = -(-len(data.points) // _MOST_POINTS)
+    points, labels = data.points[::step], data.labels[::step]
+    few = len(points) < 20
+    for label in range(data.classes):
+        x, y = points[labels == label].T
+        ax.scatter(
+            x,
+            y,
+            s=70 if few else 5,
+            marker=MARKERS[label % len(MARKERS)],
+            color=np.array(to_rgb(class_colour(label))) * (1 if few else 0.8),
+            edgecolors=INK if few else "none",
+            zorder=3 if few else 1.5,
+        )
+    frame(ax, data.box)
+
+
+_HAIR = 1e-9  # of the box's size: far above rounding, far below anything visible
+
+
+def _hair(decision: Decision) -> float:
+    return _HAIR * float(np.ptp(decision.box, axis=1).max())
+
+
+def crossed_tiles(tiles: Tessellation, decision: Decision) -> Any:
+    """A mask of the tiles through whose inside the boundary runs."""
+    inner = shapely.buffer(tiles.polygons, -_hair(decision), join_style="mitre")
+    return shapely.intersects(decision.boundary, inner)
+
+
+def plot_extraction(data: ToyData, skeleton: Skeleton, decision: Decision) -> None:
+    """The data, each membership function, the decision polygons and the crossed tiles."""
+    axes = panels(3, 2, 7.8)
+    plot_data(data, axes[0])
+    axes[0].set_title("data")
+    reach = abs(skeleton.mesh.values[:, : skeleton.outputs]).max()
+    for output, name in enumerate(data.names):
+        tiles, ax = skeleton.linear_regions(output), axes[1 + output]
+        shades = {"cmap": "PuOr_r", "vmin": -reach, "vmax": reach, "origin": "lower"}
+        image = ax.imshow(maps.pixels(tiles)[..., 0], extent=np.ravel(data.box), **shades)
+        maps.draw_segments(ax, tiles.edges, linewidth=0.3)
+        maps.frame(ax, data.box)
+        ax.set_title(f"membership: {name}")
+        axes[0].fill([], [], color=maps.pale_colour(output), label=name)
+    ax.figure.colorbar(image, ax=axes, label="membership", shrink=0.6)
+    plot_decision(decision, axes[1 + skeleton.outputs]).set_title("decision polygons")
+
+    plot_crossed(skeleton, decision, axes[2 + skeleton.outputs]).set_title("crossed tiles")
+    for ax in axes[1::2]:
+        ax.set_ylabel("")
+    for ax in axes[: skeleton.outputs + 1]:
+        ax.set_xlabel("")
+    for spare in axes[3 + skeleton.outputs :]:
+        spare.set_axis_off()
+
+
+def plot_crossed(skeleton: Skeleton, decision: Decision, ax: Axes) -> Axes:
+    """The tiles that the boundary crosses are dark, and the edges that it crosses white."""
+    tiles = skeleton.linear_regions()
+    maps.plot_tiles(tiles, ax, np.where(crossed_tiles(tiles, decision), "#3B4A7A", "#D5D5D5"))
+    edges = shapely.get_parts(shapely.line_merge(shapely.multilinestrings(tiles.edges)))
+    cut = shapely.dwithin(decision.boundary, edges, _hair(decision))
+    maps.draw_lines(ax, edges[cut], color="white", linewidth=0.8)
+    maps.draw_lines(ax, decision.boundary, color="#FF9F1C", linewidth=1.3)
+    return ax
+
+
+_SIGNS = {1: ("positive", VERMILION, "^"), 0: ("zero", "white", "o"), -1: ("negative", BLUE, "v")}
+
+
+def _colours(skeleton: NeuronSkeleton) -> Any:
+    """Grey for a flat tile, and for the others a colour that only equal gradients share."""
+    gradients = skeleton.affine[:, :2].round(9) + 0.0
+    _, kind = np.unique(gradients, axis=0, return_inverse=True)
+    palette = np.delete(matplotlib.colormaps["Set3"](range(12)), 8, 0)  # without its grey
+    colours = palette[kind % len(palette)]
+    colours[~gradients.any(1), :3] = 0.88
+    return colours
+
+
+def plot_skeleton(skeleton: NeuronSkeleton, ax: Axes, signs: bool = False) -> None:
+    """A skeleton from above. With `signs`, each vertex shows the sign of the function there."""
+    fill(ax, skeleton.polygons, _colours(skeleton))
+    draw_lines(ax, shapely.boundary(skeleton.polygons), linewidth=0.8)
+    points, values = skeleton.vertices()
+    for sign, (label, color, marker) in _SIGNS.items() if signs else ():
+        x, y = points[np.sign(values.round(8)) == sign].T
+        (dots,) = ax.plot(x, y, marker, color=color, markeredgecolor=INK, label=label)
+        dots.set(clip_on=False, in_layout=False)
+    frame(ax, shapely.total_bounds(skeleton.polygons).reshape(2, 2).T)
+
+
+def plot_surface(skeleton: NeuronSkeleton, ax: Any) -> None:
+    """A skeleton's function on 3-D axes. Its tiles must have no holes."""
+    rings = (shapely.get_coordinates(polygon.exterior) for polygon in skeleton.polygons)
+    faces = [
+        np.column_stack([ring, ring @ affine[:2] + affine[2]])
+        for ring, affine in zip(rings, skeleton.affine, strict=True)
+    ]
+    colours = _colours(skeleton)
+    ax.add_collection3d(Poly3DCollection(faces, facecolors=colours, edgecolors=INK, linewidths=0.7))
+    ax.auto_scale_xyz(*np.vstack(faces).T)
+    ax.set(xlabel="$x_1$", ylabel="$x_2$", zlabel="$f$")
+    ax.set_box_aspect(None, zoom=0.85)
+    ax.locator_params(nbins=3)
+    ax.tick_params(pad=0)
+
+
+def draw_strip(
+    ax: Axes, weight: Any, bias: float, color: str = VERMILION, levels: Iterable[int] = (0, 1, 2)
+) -> None:
+    """A Cone neuron's edges, z = 0 and z = 2, dashed, and its peak, z = 1, dotted."""
+    weight = np.asarray(weight)
+    for level in levels:
+        linestyle, label = (":", "peak") if level == 1 else ("--", "edge")
+        point = (level - float(bias)) * weight / (weight @ weight)
+        ends = tuple(point), tuple(point + [-weight[1], weight[0]])
+        ax.axline(*ends, color=color, linestyle=linestyle, linewidth=1.5, label=f"strip's {label}")

@@ -1,0 +1,83 @@
+"""Which runs the book needs."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from hyperstrip.activations import LABELS, TABLE_1
+from hyperstrip.experiments.spec import SEEDS, RunSpec, grid
+from hyperstrip_book import declared
+from hyperstrip_book.declared import CONTENDERS, FEATURES, Family
+
+#: Label -> (activation, width, options): what stands in for Cone at width 10.
+STAND_INS: dict[str, tuple[str, int, dict[str, Any]]] = {
+    **{LABELS[name]: (name, 10, {}) for name in (*TABLE_1, "identity", "abs")},
+    "Leaky ReLU, slope 0.3": ("leaky-relu", 10, {"slope": 0.3}),
+    "ReLU, width 20": ("relu", 20, {}),
+    "2 × ReLU": ("relu", 10, {"gain": 2}),
+    "½ × Parabolic-Cone": ("parabolic-cone", 10, {"gain": 0.5}),
+    "Parameterized-Cone, learned": ("parameterized-cone", 10, {"learnable": True}),
+    "Generalized Cone, learned": ("generalized-cone", 10, {}),
+}
+
+
+def runs_of(family: Family, seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
+    runs = [run for contrast in family.values() for run in contrast]
+    return _distinct(replace(run, seed=seed) for seed in seeds for run in runs)
+
+
+def cifar10_controls() -> list[RunSpec]:
+    families = declared.cifar10_families() | declared.cifar10_follow_ups()
+    return _distinct(run for family in families.values() for run in runs_of(family))
+
+
+def gain_series(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
+    settings = itertools.product(CONTENDERS, FEATURES, declared.RATES, declared.GAINS)
+    return [replace(declared.with_gain(*own), seed=seed) for own in settings for seed in seeds]
+
+
+def stand_ins(scale: float, seeds: Sequence[int] = SEEDS) -> dict[RunSpec, str]:
+    """Each run, with its label in STAND_INS."""
+    return {
+        RunSpec("imagenette", activation, width, seed, options, feature_scale=scale): label
+        for label, (activation, width, options) in STAND_INS.items()
+        for seed in seeds
+    }
+
+
+def scale_series(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
+    scales = (1, 1 / 4, 1 / 16, 1 / 64, 1 / 255)
+    return [spec for scale in scales for spec in _contenders(seeds, feature_scale=scale)]
+
+
+def without_dropout(scale: float, seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
+    return _contenders(seeds, feature_scale=scale, dropout=0)
+
+
+def learning_rate_search(scale: float, seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
+    """Four decades, shifted up by one for small features, with a tenth held out to choose."""
+    rates = (1e-5, 1e-4, 1e-3, 1e-2) if scale == 1 else (1e-4, 1e-3, 1e-2, 1e-1)
+    settings = {"feature_scale": scale, "validation_fraction": 0.1}
+    return [spec for rate in rates for spec in _contenders(seeds, learning_rate=rate, **settings)]
+
+
+def _contenders(seeds: Sequence[int], **settings: Any) -> list[RunSpec]:
+    return grid("imagenette", CONTENDERS, [10], seeds, **settings)
+
+
+def book_plan(dataset: str) -> list[RunSpec]:
+    """All the book's runs of the data set."""
+    if dataset == "cifar10":
+        specs = grid(dataset) + cifar10_controls()
+    else:
+        specs = scale_series() + gain_series()
+        for kind, scale in FEATURES.items():
+            specs += runs_of(declared.imagenette_family(kind), declared.FRESH_SEEDS)
+            specs += grid(dataset, feature_scale=scale) + list(stand_ins(scale))
+            specs += without_dropout(scale) + learning_rate_search(scale)
+    return sorted(_distinct(specs), key=lambda spec: spec.seed)
+
+
+def _distinct(specs: Iterable[RunSpec]) -> list[RunSpec]:
+    return list(dict.fromkeys(specs))

@@ -1,0 +1,156 @@
+"""Tables as Markdown, which the book's theme styles and nbval compares as text."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from hyperstrip.activations import BENCHMARKED, LABELS
+from hyperstrip.experiments.results import STATISTICS
+from hyperstrip.experiments.statistics import _LEVEL, RUNS_NEEDED
+
+#: What the outcomes mean for a number of epochs.
+SPEED = {"lower": "faster", "higher": "slower"}
+#: Decimal places past these hold only rounding error.
+_PLACES = 10
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_markdown_(self) -> str:
+        return self.text
+
+
+def table(
+    rows: Any, formats: Mapping[str, str] | None = None, markdown: Collection[str] = ()
+) -> Table:
+    """Rows that pandas can read, without their index. Cells stay text, but for `markdown`'s."""
+    frame = pd.DataFrame(rows)
+
+    def cell(value: Any, column: str) -> str:
+        if pd.isna(value):
+            return "–"
+        text = _format(value, (formats or {}).get(column, ""))
+        return text if column in markdown else _escape(text)
+
+    if frame.columns.empty:
+        return Table("*pending*")
+    lines = [map(_escape, frame.columns), [":--"] * len(frame.columns)]
+    lines += [map(cell, row, frame.columns) for row in frame.astype(object).to_numpy()]
+    return Table("\n".join(f"| {' | '.join(line)} |" for line in lines))
+
+
+def _format(value: Any, form: str) -> str:
+    """Means of accuracies often end in a 5. Their last bit must not decide how that rounds."""
+    if isinstance(value, float) and form.endswith(("f", "%")):
+        value = round(float(value), _PLACES) + 0.0  # Adding turns −0 into 0.
+    return format(value, form)
+
+
+def _escape(text: Any) -> str:
+    return re.sub(r"([\\`*_{}\[\]<>|$&~:@])", r"\\\1", " ".join(str(text).split()))
+
+
+def ours_beside_theirs(
+    summaries: Mapping[str, pd.DataFrame], printed: pd.DataFrame, widths: Iterable[int]
+) -> Table:
+    """The paper's table for each width, with our rows over its row for each activation."""
+    parts = []
+    for width in sorted(widths, reverse=True):
+        theirs = printed[printed["width"] == width].set_index("activation").assign(runs=5)
+        rows = []
+        for name in BENCHMARKED:
+            found = {
+                source: _figures(summary, width, name) for source, summary in summaries.items()
+            }
+            if name in theirs.index:
+                found["paper"] = row = theirs.loc[name].to_dict()
+                if not float(row["worst"]) <= float(row["mean"]) <= float(row["best"]):
+                    row["mean"] += " (misprint)"
+            rows += [
+                figures | {"activation": f"{LABELS[name]}, {source}"}
+                for source, figures in found.items()
+            ]
+        body = table(pd.DataFrame(rows, columns=["activation", "runs", *STATISTICS]))
+        number = f" (the paper's Table {theirs['table'].iloc[0]})" if len(theirs) else ""
+        parts.append(f"**Test accuracy at width {width}**{number}\n\n{body}")
+    return Table("\n\n".join(parts))
+
+
+def _figures(summary: pd.DataFrame, width: int, activation: str) -> dict[str, Any]:
+    if (width, activation) not in summary.index:
+        return {"runs": 0}
+    row = summary.loc[width, activation]
+    figures = row[STATISTICS].dropna().items()
+    return {"runs": int(row["runs"])} | {str(k): _format(value, ".4f") for k, value in figures}
+
+
+def interval(row: pd.Series, unit: float = 100) -> str:
+    """A row of `compare`, such as '+6.9 (+5.0 to +8.8)'; by default in points of accuracy."""
+    if pd.isna(row["difference"]):
+        return "pending"
+    values = unit * row[["difference", "low", "high"]].astype(float)
+    digits = 3 if 0 < round(values.abs().max(), _PLACES) < 0.05 else 1
+    difference, low, high = (_format(value, f"+.{digits}f") for value in values)
+    spread = f"{low} to {high}"
+    if pd.isna(row["low"]):
+        spread = "one seed" if row["runs"] == 1 else "no spread"
+    return f"{difference} ({spread})".replace("-", "−")
+
+
+def span(values: Collection[float], form: str) -> str:
+    return " to ".join(dict.fromkeys(_format(v, form) for v in (min(values), max(values))))
+
+
+def tally(outcomes: Iterable[str], words: Mapping[str, str] | None = None) -> str:
+    """Outcomes of `compare` in words, such as '4 higher and 2 undecided'."""
+    named = Counter((words or {}).get(outcome, outcome) for outcome in outcomes)
+    counts = [f"{count} {outcome}" for outcome, count in sorted(named.items())]
+    return " and ".join(filter(None, [", ".join(counts[:-1]), *counts[-1:]])) or "none"
+
+
+def comparisons(sources: Mapping[str, pd.DataFrame], unit: float = 100) -> Table:
+    """The results of `compare`, side by side: each difference, its interval and its outcome."""
+
+    def described(row: pd.Series) -> str:
+        if pd.isna(row["difference"]):
+            return interval(row)
+        if row["outcome"] == "pending":
+            seeds = f"{row['runs']:.0f} of {row.get('needed', RUNS_NEEDED)} seeds"
+            return f"{interval(row, unit)}, pending: {seeds}"
+        p = "p < 0.001" if row["p"] < 0.001 else f"p = {row['p']:.3f}"
+        within = "; within a point" * bool(unit == 100 and row.get("equivalent"))
+        return f"{interval(row, unit)}, {row['outcome']}, {p}{within}"
+
+    columns = {
+        name: {label: described(row) for label, row in rows.iterrows()}
+        for name, rows in sources.items()
+    }
+    order = list(dict.fromkeys(label for rows in sources.values() for label in rows.index))
+    return table(pd.DataFrame(columns, index=order).reset_index(names="comparison"))
+
+
+def share_interval(successes: Iterable[object]) -> str:
+    """A success rate with its 95% Wilson interval, such as '45% (38 to 52)'."""
+    trials = [bool(success) for success in successes]
+    low, high = stats.binomtest(sum(trials), len(trials)).proportion_ci(method="wilson")
+    return f"{100 * np.mean(trials):.0f}% ({100 * low:.0f} to {100 * high:.0f})"
+
+
+def mean_interval(values: Iterable[float], form: str = ",.0f") -> str:
+    """A mean with its 95% t interval, such as '1,200 (1,100 to 1,300)'."""
+    sample = np.array(list(values), float)
+    if len(sample) < 2 or not np.ptp(sample):
+        return format(sample[0], form) if len(sample) else "none"
+    low, high = stats.ttest_1samp(sample, 0).confidence_interval(1 - _LEVEL)
+    return f"{sample.mean():{form}} ({low:{form}} to {high:{form}})".replace("-", "−")

@@ -1,0 +1,82 @@
+"""The comparisons that the Cone paper's claims are about, and the book's rule for a verdict."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from operator import attrgetter
+
+import pandas as pd
+
+from hyperstrip.activations import BENCHMARKED, LABELS
+from hyperstrip.experiments import statistics
+from hyperstrip.experiments.records import Record
+from hyperstrip.experiments.results import epochs_to
+from hyperstrip.experiments.statistics import compare
+from hyperstrip_book import declared
+
+CONES = ("cone", "parabolic-cone")
+
+
+def against_relu(summary: pd.DataFrame, widths: Iterable[int]) -> pd.DataFrame:
+    """Each of the paper's activations against ReLU at the same width."""
+    cells = list(itertools.product(widths, BENCHMARKED[1:]))
+    pairs = {f"{LABELS[name]}, {w}": ((w, name), (w, "relu")) for w, name in cells}
+    widths, names = zip(*cells, strict=True)
+    return compare(summary, pairs).assign(width=widths, activation=names)
+
+
+def against_wider_relu(summary: pd.DataFrame, widths: Iterable[int]) -> pd.DataFrame:
+    """Each cone against ReLU at the next width up."""
+    pairs = {
+        f"{LABELS[name]}, {narrow} − ReLU, {wide}": ((narrow, name), (wide, "relu"))
+        for narrow, wide in itertools.pairwise(sorted(widths))
+        for name in CONES
+    }
+    return compare(summary, pairs)
+
+
+def cone_outcomes(gaps: pd.DataFrame) -> pd.Series:
+    """Of the outcomes of `against_relu`, those that the paper's claims are about."""
+    return gaps.loc[gaps["activation"].isin(CONES), "outcome"]
+
+
+def verdict(outcomes: Iterable[str], claimed: str = "higher", same_setup: bool = True) -> str:
+    """The book's one rule. `outcomes` are those of the comparisons that a claim is about.
+
+    Without the paper's own data and network, a result against the claim speaks only of ours.
+    """
+    found = set(outcomes)
+    if "pending" in found:
+        return "pending"
+    if found <= {"undecided"}:
+        return "inconclusive"
+    if claimed in found:
+        return "replicated" if found == {claimed} else "partly replicated"
+    return "not replicated" if same_setup else "not in our setup"
+
+
+def exact_verdict(*checks: object) -> str:
+    """The same rule for checks that are true or false, with no sampling error to test."""
+    return verdict("higher" if check else "lower" for check in checks)
+
+
+def judge(
+    family: declared.Family,
+    records: Iterable[Record],
+    seeds: Sequence[int],
+    measure: Callable[[Record], float] = attrgetter("accuracy"),
+) -> pd.DataFrame:
+    """A seed counts once it has all the runs of a comparison, which is pending until all do."""
+    scores = {record.spec: measure(record) for record in records}
+    differences: dict[str, list[float]] = {label: [] for label in family}
+    for label, contrast in family.items():
+        for seed in seeds:
+            weights = {replace(run, seed=seed): weight for run, weight in contrast.items()}
+            if weights.keys() <= scores.keys():
+                differences[label].append(sum(scores[run] * w for run, w in weights.items()))
+    needed = max(len(seeds), statistics.RUNS_NEEDED)
+    return statistics.paired(differences, declared.MARGIN, needed).assign(needed=needed)
+
+
+def epochs_needed(record: Record) -> float:
+    return epochs_to(record, declared.TARGET)

@@ -1,1 +1,0 @@
-"""What every chapter needs: its parameters, its stored inputs, and a way to quote a number."""

@@ -1,0 +1,286 @@
+"""A user's code and data: found by their names in the specs, and tried before any training."""
+
+import copy
+import functools
+import importlib
+import os
+import platform
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hyperstrip import activations
+from hyperstrip.data.own import OwnData, read_data
+from hyperstrip.errors import HyperstripError
+from hyperstrip.experiments import fingerprints, hardware
+from hyperstrip.experiments.fingerprints import Fingerprints, references_of
+from hyperstrip.experiments.hardware import explaining_a_full_gpu, seeded
+from hyperstrip.experiments.spec import RunSpec, is_own
+from hyperstrip.experiments.tasks import TASKS, Task
+from hyperstrip.models import Make, new_optimizer
+
+
+@contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """An error in a user's code becomes one line that names it."""
+    try:
+        with explaining_a_full_gpu():
+            yield
+    except (HyperstripError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise HyperstripError(f"{what} fails with {type(error).__name__}: {cause}") from error
+
+
+def find(name: str) -> Any:
+    """What ``module:name`` stands for. The working directory is searched too."""
+    module, _, inner = name.partition(":")
+    if os.getcwd() not in sys.path:  # noqa: PTH109
+        sys.path.append(os.getcwd())  # noqa: PTH109
+    with blaming(f"importing {name}"):
+        importlib.invalidate_caches()
+        return functools.reduce(
+            getattr, inner.split("."), importlib.import_module(module.removesuffix(".py"))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Kit:
+    """It goes to each worker whole, so all train the same code on the same data."""
+
+    code: Mapping[str, Any]  # a user's activations and models
+    data: Mapping[str, OwnData]
+
+    @staticmethod
+    def of(specs: Sequence[RunSpec], given: Mapping[str, Any] | None = None) -> "Kit":
+        """`given` holds what was handed over, by name. Other names are imported."""
+
+        def get(name: str) -> Any:
+            return given[name] if given and name in given else find(name)
+
+        names = [name for s in specs for name in (s.activation, s.trunk_activation, s.model)]
+        code, data = (
+            {str(name): get(str(name)) for name in dict.fromkeys(names) if is_own(name)},
+            {},
+        )
+        for name in dict.fromkeys(spec.dataset for spec in specs if is_own(spec.dataset)):
+            source = get(name)
+            with blaming(f"the data set {name}"), seeded(0, "test"):
+                data[name] = read_data(source() if callable(source) else source)
+        return Kit(code, data)
+
+    @functools.cached_property
+    def tasks(self) -> dict[str, Task]:
+        own = {name: Task(functools.partial(_held, d), d.classes) for name, d in self.data.items()}
+        return TASKS | own
+
+    def activation(self, name: str, options: Mapping[str, float | bool]) -> nn.Module:
+        if not is_own(name):
+            return activations.activation(name, **options)
+        factory, others = self.code[name], dict(options)
+        if isinstance(factory, nn.Module) and not others:
+            return copy.deepcopy(factory).float()
+        with blaming(f"the activation {name} must make a torch module when it is called, but it"):
+            module = factory(
+                **{
+                    k: int(v) if v == int(v) and not isinstance(v, bool) else v
+                    for k, v in others.items()
+                }
+            )
+        if not isinstance(module, nn.Module):
+            raise HyperstripError(
+                f"the activation {name} makes a {type(module).__name__}, not a torch module"
+            )
+        return module
+
+    def model(
+        self,
+        spec: RunSpec,
+        shape: torch.Size,
+        device: torch.device,
+        made: Callable[[nn.Module], None] = lambda _: None,
+    ) -> nn.Module:
+        """The run's first model. `made` is shown each layer of the activation under test."""
+        count = iter(range(2**31))
+
+        def new(name: str, options: Mapping[str, float | bool]) -> nn.Module:
+            with seeded(spec.seed, "activation", next(count), device):  # so others do not move
+                return self.activation(name, options)
+
+        def tested() -> nn.Module:
+            made(layer := new(spec.activation, spec.options))
+            return layer
+
+        task, in_trunk = self.tasks[spec.dataset], functools.partial(new, spec.trunk_activation, {})
+        with seeded(spec.seed, "weights", 0, device):
+            if spec.model:
+                return nn.Sequential(task.prepare(), self.own_model(spec, tested)).to(device)
+            model = task.model(spec, shape, tested, in_trunk, device)
+        return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def own_model(self, spec: RunSpec, activation: Make) -> nn.Module:
+        factory, call = self.code[str(spec.model)], f"the model {spec.model}(activation, width)"
+        if isinstance(factory, nn.Module):
+            raise HyperstripError(f"{call} must make a new module; it cannot be one")
+        with blaming(call):
+            model = factory(activation, spec.width)
+        if not isinstance(model, nn.Module):
+            raise HyperstripError(f"{call} makes a {type(model).__name__}, not a torch module")
+        return model
+
+
+def _held(data: OwnData, *_: Any) -> Any:
+    return data.train, data.test
+
+
+_PYTHON = platform.python_version().rpartition(".")[0]
+
+
+def try_out(kit: Kit, spec: RunSpec, device: str) -> Fingerprints:
+    """On the CPU, so that all machines agree; or on the device, if the code runs only there."""
+    try:
+        return _try_on(kit, spec, torch.device("cpu"))
+    except HyperstripError:
+        if device == "cpu":
+            raise
+    return _try_on(kit, spec, hardware.find_device(device))
+
+
+@contextmanager
+def _afresh(stream: str, device: torch.device) -> Iterator[None]:
+    with hardware.repeatable(), seeded(0, stream, 0, device):
+        yield
+
+
+def _try_on(kit: Kit, spec: RunSpec, device: torch.device) -> Fingerprints:
+    """It does not need the book's data, which a cluster's caller may lack."""
+    found: dict[str, Any] = {}
+    with _afresh("test", device):
+        if data := kit.data.get(spec.dataset):
+            found[f"the data set {spec.dataset}"] = data.digest
+            inputs = data.train.inputs[:4].to(device, copy=True)
+        else:
+            inputs = kit.tasks[spec.dataset].example().to(device)
+    factories = {}
+    for name, options in ((spec.activation, spec.options), (spec.trunk_activation, {})):
+        if is_own(name):
+            found |= _try_activation(kit, name, options, spec.width, device)
+            factories[f"the activation {name}"] = kit.code[name]
+    with _afresh("test", device):
+        _try_model(kit, spec, inputs.clone())
+    if spec.model:
+        with _afresh("test", device):
+            model = nn.Sequential(kit.tasks[spec.dataset].prepare(), kit.own_model(spec, nn.Tanh))
+            key = f"the model {spec.model}"
+            case = f"{spec.dataset}, {spec.width}"
+            found |= _at_rest(key, case, kit.code[spec.model], model.to(device))
+            found[f"{key}, {case}, outputs{_where(device)}"] = fingerprints.of_behaviour(
+                model, inputs
+            )
+            factories[key] = kit.code[spec.model]
+    return found | _try_references(kit, spec, factories, inputs)
+
+
+def _where(device: torch.device) -> str:
+    """Each kind of device draws other random numbers, so its fingerprints have their own keys."""
+    return "" if device.type == "cpu" else f" on {device.type}"
+
+
+def _try_references(
+    kit: Kit, spec: RunSpec, factories: dict[str, Any], inputs: Tensor
+) -> Fingerprints:
+    """Digests of all that the code refers to, which must stay the same while it runs."""
+    before = {key: references_of(factory).variables for key, factory in factories.items()}
+    with _afresh("test", inputs.device):
+        _try_model(kit, spec, inputs.clone())
+    for key, factory in factories.items():
+        for old, new in zip(before[key], references_of(factory).variables, strict=False):
+            if old != new:
+                raise HyperstripError(
+                    f"{key} changes {old[0]} as it runs. All runs share that, so each would depend "
+                    "on those before it. Keep it in an attribute that the module's __init__ makes."
+                )
+    return {f"{key}, Python {_PYTHON}, references": own[-1][1] for key, own in before.items()}
+
+
+def _at_rest(key: str, case: Any, factory: Any, module: nn.Module) -> Fingerprints:
+    ours = torch.__version__.partition("+")[0]
+    return {
+        f"{key}, Python {_PYTHON}": fingerprints.of_code(factory, module),
+        f"{key}, {case}, torch {ours}": fingerprints.of_settings(module),
+        f"{key}, {case}, weights": fingerprints.of_weights(module),
+    }
+
+
+def _try_activation(
+    kit: Kit, name: str, options: Any, width: int, device: torch.device
+) -> dict[str, Any]:
+    key = f"the activation {name}"
+    with _afresh("activation", device):
+        layer, other = kit.activation(name, options), kit.activation(name, options)
+        _check_apart(layer, other, key)
+        found = _at_rest(key, dict(options), kit.code[name], layer.to(device))
+        # Some need the layer's own width, or images. The model's trial has the last word.
+        for columns, image in ((8, ()), (width, ()), (width, (1, 1))):
+            x = fingerprints.activation_inputs(columns).to(device)
+            x = x.view(*x.shape, *image)
+            try:
+                output = copy.deepcopy(layer)(x.clone().requires_grad_().clone())
+                sums = fingerprints.of_behaviour(layer, x)
+            except Exception:
+                continue
+            if output.shape != x.shape:
+                raise HyperstripError(f"{key} changes the shape of its input")
+            if not output.requires_grad:
+                raise HyperstripError(
+                    f"{key} has no gradient, so the layers before it cannot learn"
+                )
+            return found | {f"{key}, {dict(options)}, {columns}{_where(device)}": sums}
+    return found
+
+
+def _check_apart(first: nn.Module, second: nn.Module, what: str) -> None:
+    ours = {id(own) for own in first.parameters() if own.requires_grad}
+    ours |= set(map(id, first.buffers()))
+    if first is second or ours & set(map(id, [*second.parameters(), *second.buffers()])):
+        raise HyperstripError(
+            f"{what} must make a new module each time, or runs would share its weights or "
+            "statistics. Use copy.deepcopy on a part that exists already."
+        )
+
+
+def _try_model(kit: Kit, spec: RunSpec, inputs: Tensor) -> None:
+    calls, classes = list[None](), kit.tasks[spec.dataset].classes
+    what = f"the model {spec.model}" if spec.model else "the book's model"
+
+    def watch(layer: nn.Module) -> None:
+        layer.register_forward_pre_hook(lambda *_: calls.append(None))
+
+    model = kit.model(spec, inputs.shape[1:], inputs.device, watch)
+    _check_apart(model, kit.model(spec, inputs.shape[1:], inputs.device), what)
+    size = len(kit.data[spec.dataset].train) if spec.dataset in kit.data else 50_000
+    size -= round(spec.validation_fraction * size)
+    for batch in (
+        [inputs, inputs[:1]] if spec.batch_size == 1 or size % spec.batch_size == 1 else [inputs]
+    ):
+        with blaming(f"on a batch of shape {tuple(batch.shape)}, {what} with {spec.activation}"):
+            logits = model.train()(batch.clone())
+            if not isinstance(logits, Tensor) or logits.shape != (len(batch), classes):
+                given = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+                raise HyperstripError(
+                    f"{what} must return logits of shape {len(batch), classes}, one for each input "
+                    f"and class, not {given}"
+                )
+            functional.cross_entropy(
+                logits, batch.new_zeros(len(batch), dtype=torch.int64)
+            ).backward()
+            new_optimizer(spec.optimizer, spec.learning_rate, model).step()
+    if not calls:
+        raise HyperstripError(f"{what} never uses the layers that activation() makes")

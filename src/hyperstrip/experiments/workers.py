@@ -1,0 +1,208 @@
+"""The processes that train, here or on a Dask cluster, and the task that a sweep hands them.
+
+A task takes bytes and gives bytes, so no disk needs to be shared. A worker keeps a sweep's code
+and data, and the runs that it is training.
+"""
+
+import multiprocessing.connection
+import os
+import pickle
+import signal
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from hyperstrip.errors import HyperstripError
+from hyperstrip.experiments import hardware
+from hyperstrip.experiments.fingerprints import Fingerprints
+from hyperstrip.experiments.own_code import Kit, blaming, try_out
+from hyperstrip.experiments.records import Checkpoint
+from hyperstrip.experiments.spec import RunSpec
+from hyperstrip.experiments.tasks import Setup, load_data
+from hyperstrip.experiments.training import Run
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Each has a name, so that a run can stay with the one that holds its model."""
+
+    names: Callable[[], Sequence[str]]  # of those that there are now
+    submit: Callable[..., Future[Any]]  # takes a name, a function and its arguments
+
+
+def _call_now(_: str, function: Callable[..., Any], *args: Any) -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_result(function(*args))
+    return future
+
+
+THIS_PROCESS = Workers(lambda: ["here"], _call_now)
+
+
+@contextmanager
+def local_workers(jobs: int) -> Iterator[Workers]:
+    """Processes on this machine. Each starts with its first task."""
+    # CUDA does not survive a fork, and multiprocessing's spawn would run a user's script again.
+    from loky import ProcessPoolExecutor
+
+    lifeline, held = multiprocessing.Pipe(duplex=False)
+    # loky would take the data that a worker keeps for a leak, and replace it after every epoch.
+    unlimited = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(sys.maxsize)}
+    options = {"initializer": _exit_when_closed, "initargs": (lifeline,), "env": unlimited}
+    with ExitStack() as stack:
+        pools = {
+            str(n): stack.enter_context(ProcessPoolExecutor(1, **options)) for n in range(jobs)
+        }
+        try:
+            yield Workers(lambda: list(pools), lambda name, *task: pools[name].submit(*task))
+        except BrokenProcessPool as error:
+            held.close()
+            raise HyperstripError(
+                "a training process died, perhaps for lack of memory. Run the sweep again, with "
+                "fewer jobs; it resumes from its checkpoints."
+            ) from error
+        except BaseException:
+            held.close()  # or the pools would wait for the epochs under way
+            raise
+
+
+@contextmanager
+def cluster_workers(address: str) -> Iterator[Workers]:
+    """Those of a Dask scheduler. If the named one has gone, a task goes to another."""
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise HyperstripError("--scheduler needs Dask: pip install distributed") from None
+    try:
+        client = Client(address.strip(), set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise HyperstripError(f"no Dask scheduler answers at {address}: {error}") from error
+
+    def submit(name: str, *task: Any) -> Future[Any]:
+        where = {"workers": [name], "allow_other_workers": True} if name else {}
+        return client.get_executor(pure=False, **where).submit(*task)
+
+    with client:
+        try:
+            yield Workers(lambda: list(client.nthreads()) or [""], submit)
+        except (KilledWorker, CancelledError) as error:
+            raise HyperstripError(
+                f"the cluster gave a task up ({error}). Run the sweep again; it resumes from its "
+                "checkpoints."
+            ) from error
+
+
+def _exit_when_closed(lifeline: Any) -> None:
+    """End this worker when the sweep ends, even if the sweep was killed outright."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        multiprocessing.connection.wait([lifeline])
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@dataclass(frozen=True)
+class Order:
+    """Train this run's next epoch."""
+
+    sweep: str
+    spec: RunSpec
+    setup: Setup
+    fingerprints: Fingerprints
+    state: bytes | None
+
+
+@dataclass
+class _Kept:
+    kit: Kit | None = None
+    runs: dict[RunSpec, tuple[Run, bytes]] = field(default_factory=dict)  # with the last checkpoint
+
+
+@lru_cache(maxsize=4)  # a cluster's worker may serve several sweeps, and outlives them
+def _kept_for(sweep: str) -> _Kept:
+    return _Kept()
+
+
+def forget(sweep: str) -> None:
+    kept = _kept_for(sweep)
+    kept.kit, kept.runs = None, {}
+
+
+def _unpacked(kit: Kit | bytes) -> Kit:
+    with blaming("on a worker, loading your code and data"):
+        return pickle.loads(kit) if isinstance(kit, bytes) else kit
+
+
+def try_kinds(kit: Kit | bytes, kinds: Iterable[RunSpec], device: str) -> list[Fingerprints]:
+    hardware.find_device(device)
+    kit = _unpacked(kit)
+    return [try_out(kit, kind, device) for kind in kinds]
+
+
+def advance(order: Order, kit: Kit | bytes | None) -> bytes | None:
+    """The next checkpoint; or None, if this worker has not been sent the sweep's kit yet."""
+    kept, spec = _kept_for(order.sweep), order.spec
+    if kept.kit is None:
+        if kit is None:
+            return None
+        kept.kit = _unpacked(kit)
+    run, state = kept.runs.pop(spec, (None, None))
+    if run is None or state != order.state:
+        with hardware.plain_float32(), hardware.explaining_a_full_gpu():
+            data = load_data(kept.kit.tasks[spec.dataset], spec.backbone, order.setup)
+        run = Run(spec, data, Checkpoint.from_bytes(order.state) if order.state else None, kept.kit)
+    checkpoint = run.train_epoch()
+    record = replace(checkpoint.record, fingerprints=order.fingerprints)
+    state = replace(checkpoint, record=record).to_bytes()
+    if record.status == "running":
+        kept.runs[spec] = run, state
+    return state
+
+
+def pack(kit: Kit) -> bytes:
+    """Modules in the working directory, or beside the user's code, travel whole.
+
+    A worker may lack them, or find that they have been edited since.
+    """
+    homes = {Path.cwd()}
+    for code in kit.code.values():
+        homes |= {
+            path.parent for path in _file_of(sys.modules.get(getattr(code, "__module__", "")))
+        }
+    installed = [Path(path).resolve() for path in sysconfig.get_paths().values()]
+    local = [
+        module
+        for name, module in list(sys.modules.items())
+        for path in _file_of(module)
+        if name == module.__name__ != "__main__" and name.partition(".")[0] != "hyperstrip"
+        if any(path.is_relative_to(home) for home in homes)
+        if "site-packages" not in path.parts and not any(map(path.is_relative_to, installed[:4]))
+    ]
+    local = [
+        own for own in local if own.__name__ not in cloudpickle.list_registry_pickle_by_value()
+    ]
+    try:
+        for module in local:
+            cloudpickle.register_pickle_by_value(module)
+        with blaming("several jobs need your code and data pickled, which"):
+            return cloudpickle.dumps(Kit(kit.code, kit.data))
+    finally:
+        for module in local:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _file_of(module: Any) -> list[Path]:
+    name = vars(module).get("__file__") if hasattr(module, "__dict__") else None
+    return [Path(str(name))] if str(name).endswith(".py") and Path(str(name)).is_absolute() else []

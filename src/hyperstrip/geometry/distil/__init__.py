@@ -1,0 +1,1 @@
+"""A small network with the same decision."""

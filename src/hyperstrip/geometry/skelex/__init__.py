@@ -1,0 +1,1 @@
+"""SkelEx: activation regions, linear regions and lines."""

@@ -1,0 +1,104 @@
+"""Each cell's affine map, as the product of the steps that are active on it.
+
+Fitting a map to a cell's vertex values would be quicker, but ill-conditioned on thin cells.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hyperstrip.geometry.domain import Box
+from hyperstrip.network import rounding
+from hyperstrip.network.graph import Head, Network
+from hyperstrip.network.rounding import Float32Errors
+from hyperstrip.network.stages import Visitor, stages
+from hyperstrip.support.arrays import Floats, Ints
+from hyperstrip.support.progress import bar
+
+_BATCH_BYTES = 2**22
+
+
+def forks_among(forks: Ints, cells: Ints) -> Ints:
+    """The forks of these increasing cells, once those between them are left out."""
+    return np.minimum.reduceat(forks[: cells.max(initial=0) + 1], np.append(0, cells[:-1] + 1))
+
+
+@dataclass(frozen=True, eq=False)
+class CellMaps(ABC):
+    head: Head
+    box: Box
+    areas: Floats  # on the unit square
+
+    @abstractmethod
+    def on_unit_square(self, cells: Ints, errors: bool) -> Floats:
+        """For increasing cells, the channels (1, x, y), and with `errors` the gradient's two."""
+
+    @abstractmethod
+    def float32_errors(self, cells: Ints) -> Floats:
+        """For increasing cells, what `Float32Errors.finish` gives."""
+
+    def on_box(self, cells: Ints) -> Floats:
+        """(cells, outputs, 3), acting on (x, y, 1)."""
+        order = np.argsort(cells)
+        maps = np.empty((len(cells), self.head.outputs, 3))
+        maps[order] = self.on_unit_square(cells[order], errors=False)[:, [1, 2, 0]].mT
+        maps[..., :2] /= self.box.half
+        maps[..., 2] = self.head.unmask(maps[..., 2] - maps[..., :2] @ self.box.centre)
+        return maps
+
+
+@dataclass(frozen=True, eq=False)
+class StoredMaps(CellMaps):
+    """Those of a loaded skeleton, which has no network."""
+
+    channels: Floats  # (cells, 5, outputs)
+    float32: Floats  # (cells, 4, outputs)
+
+    def on_unit_square(self, cells: Ints, errors: bool) -> Floats:
+        return self.channels[cells, : 5 if errors else 3]
+
+    def float32_errors(self, cells: Ints) -> Floats:
+        return self.float32[cells]
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkMaps(CellMaps):
+    """Computed when they are asked for."""
+
+    network: Network
+    centres: Floats  # on the unit square
+    forks: Ints  # the first stage in which each cell parts from the one before it
+    progress: bool
+
+    def on_unit_square(self, cells: Ints, errors: bool) -> Floats:
+        start = np.array([[0, 0], [1, 0], [0, 1], [rounding.RELATIVE, 0], [0, rounding.RELATIVE]])
+        start = start if errors else start[:3]
+        visit = partial(rounding.add_gradient_errors, self.network) if errors else None
+        none = np.empty((0, len(start), self.head.outputs))
+        return np.concatenate([none, *self._batches(cells, start, visit)])
+
+    def float32_errors(self, cells: Ints) -> Floats:
+        errors = Float32Errors(self.network, -self.box.centre / self.box.half)
+        batches = map(errors.finish, self._batches(cells, errors.start, errors.visit))
+        return np.concatenate([np.empty((0, 4, self.head.outputs)), *batches])
+
+    def _batches(self, cells: Ints, start: Floats, visit: Visitor | None) -> Iterator[Floats]:
+        """Cells share their maps up to the stage in which they part, so those are computed once."""
+        route, forks = stages(self.network), forks_among(self.forks, cells)
+        size = max(8, _BATCH_BYTES // (8 * len(start) * max(stage.width for stage in route)))
+        areas = np.maximum(self.areas[cells], 1e-100)
+        moments = np.column_stack([self.centres[cells] * areas[:, None], areas])
+        for first in bar(self.progress, iterable=range(0, len(cells), size), desc="affine maps"):
+            batch = slice(first, first + size)
+            fork = np.append(-1, forks[batch][1:])
+            state, owner = start[None].copy(), np.zeros(len(fork), np.int64)
+            for depth, stage in enumerate(route):
+                firsts = np.flatnonzero(fork < depth)
+                inside = np.add.reduceat(moments[batch], firsts)
+                places = inside[:, :2] / inside[:, 2:]
+                state = stage.advance(state, owner[firsts], places=places, visit=visit)
+                owner = np.cumsum(fork < depth) - 1
+            yield state[owner]

@@ -1,0 +1,170 @@
+"""SkelEx on a line: every crease and every change of class between two inputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hyperstrip.errors import HyperstripError
+from hyperstrip.geometry import checks
+from hyperstrip.geometry.classes import names_for
+from hyperstrip.geometry.domain import as_floats, frame_between
+from hyperstrip.geometry.result import Result
+from hyperstrip.geometry.skelex import walking
+from hyperstrip.geometry.skelex.walking import MAX_PIECES, Crew, too_many
+from hyperstrip.network.graph import Network
+from hyperstrip.network.incremental import Cell, Program, compile_network
+from hyperstrip.read.frame import spread
+from hyperstrip.read.importing import Model, import_network
+from hyperstrip.support import parsing
+from hyperstrip.support.arrays import Floats, Ints
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+# A line is walked in stretches of about this many neurons' worth, whatever the threads.
+_NEURONS_A_STRETCH, _MOST_STRETCHES = 256, 128
+# A survey looks at this many spots, each long enough for 8 pieces if the line is at its limit.
+_SPOTS, _SPOT_PIECES = 12, 8
+
+
+def skelex_line(
+    model: Model,
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    select: str | int | None = None,
+    names: Sequence[str] | None = None,
+    max_pieces: int = MAX_PIECES,
+    threads: int | None = None,
+    progress: bool = True,
+) -> "LineSkeleton":
+    """Find every crease and every change of class on the way from one input to another.
+
+    It takes the models that :func:`skelex` takes, and those with one input, and is checked in
+    the same way.
+
+    :param a: the input at t = 0, without a batch dimension.
+    :param b: the input at t = 1. In between, t stands for ``a + t (b - a)``.
+    :param max_pieces: stop with an error beyond this many pieces.
+
+    >>> from torch import nn
+    >>> line = skelex_line(nn.ReLU(), [3, -1], [-1, 3])
+    >>> line.knots.tolist(), line.changes
+    ([0.0, 0.25, 0.75, 1.0], ((0.5, 0, 1),))
+    """
+    threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
+    limit = parsing.count(max_pieces, "max_pieces")
+    imported = import_network(model, frame_between(a, b), select, progress)
+    network, samples = imported.network, imported.samples
+    known = names_for(names, network.head)
+    checks.check_gaps(samples)
+    program, at = compile_network(network), (samples.points[:, 0] + 1) / 2
+    for share in checks.TIE_SHARES:
+        rows = _walk(program._replace(tie_share=share), limit, threads, progress)
+        labels = rows[np.searchsorted(rows[:, 0], at) - 1, 2].astype(np.int64)
+        if not (wrong := checks.wrong_classes(labels, samples)).any():
+            line, errors = _line_of(rows, network)
+            if len(line.knots) - 1 > limit:
+                raise _too_many(limit)
+            checks.check_values(line.evaluate(at), _interpolate(at, line.knots, errors), samples)
+            return replace(line, values=network.head.unmask(line.values), names=known)
+    raise checks.disagreement(wrong)
+
+
+def _line_of(rows: Floats, network: Network) -> tuple["LineSkeleton", Floats]:
+    """The result, and the errors of its values."""
+    t, layers, labels = rows[:, 0], rows[:, 1].astype(np.int64), rows[:, 2].astype(np.int64)
+    layers[[0, -1]] = -1
+    knots = np.union1d(np.flatnonzero(layers >= 0), [0, len(t) - 1])
+    knots = knots[np.diff(t[knots], prepend=-1) > 0]
+    values, errors = (part[knots, -network.sizes[-1] :] for part in np.hsplit(rows[:, 3:], 2))
+    turns = np.flatnonzero(np.diff(labels[:-1])) + 1
+    changes = zip(
+        t[turns].tolist(), labels[turns - 1].tolist(), labels[turns].tolist(), strict=True
+    )
+    line = LineSkeleton(
+        t[knots], values, layers[knots], tuple(changes), network.head.logits_of, int(labels[0])
+    )
+    return line, errors
+
+
+def _too_many(limit: int) -> HyperstripError:
+    return too_many(limit, "line", "Choose inputs that lie closer together")
+
+
+def _walk(program: Program, limit: int, threads: int, progress: bool) -> Floats:
+    """The rows of `walking.line` for the whole line, with t in place of the distance."""
+    count = int(np.clip(program.neurons.shape[1] // _NEURONS_A_STRETCH, 1, _MOST_STRETCHES))
+    ends = np.linspace(-1, 1, count + 1)
+    most = 2 * limit + len(program.classes)  # a change of class is a step too
+
+    def stretch(cell: Cell, task: tuple[float, float, int], tally: Ints) -> Floats:
+        start, length, steps = task
+        return walking.line(program, cell, (start, 0.0, 1.0, 0.0), length, steps, tally)
+
+    with Crew(program, min(threads, count), progress) as crew:
+        if count == _MOST_STRETCHES and (spot := 2 * _SPOT_PIECES / limit) < 0.01:
+            starts = spread(_SPOTS + 4, 1)[4:, 0] * (1 - spot)
+            seen = crew.map(stretch, [(start, spot, 4 * _SPOT_PIECES) for start in starts])
+            if np.median([len(rows) for rows in seen]) > 4 * _SPOT_PIECES:
+                raise _too_many(limit)
+        surveyed = crew.steps
+
+        def watch() -> None:
+            if crew.steps - surveyed > most + count:
+                raise _too_many(limit)
+
+        tasks = [
+            (start, length, most + count + 1)
+            for start, length in zip(ends, np.diff(ends), strict=False)
+        ]
+        parts = crew.map(stretch, tasks, watch)
+    for rows, (start, length, _) in zip(parts, tasks, strict=True):
+        if rows[-1, 0] != length:
+            raise checks.beyond_float64("its creases lie closer together than floats do")
+        rows[:, 0] = (start + 1 + rows[:, 0]) / 2
+    parts[-1][-1, 0] = 1
+    return np.concatenate([*(rows[:-1] for rows in parts), parts[-1][-1:]])
+
+
+def _interpolate(t: Floats, knots: Floats, values: Floats) -> Floats:
+    return np.column_stack([np.interp(t, knots, own, np.nan, np.nan) for own in values.T])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LineSkeleton(Result):
+    """What :func:`skelex_line` returns."""
+
+    #: Increasing values of t: 0, each place where a neuron changes its piece, and 1.
+    knots: Floats
+    #: Shape (knots, outputs). Between two knots the outputs are affine.
+    values: Floats
+    #: For each knot, the first layer that switches there, from 0; -1 at both ends. Each
+    #: activation counts as a layer, and so does each round of pairs in a maximum.
+    layers: Ints
+    #: ``(t, class before, class after)`` for each change. Classes are as in :func:`boundex`.
+    changes: tuple[tuple[float, int, int], ...]
+    #: The name of the final softmax or sigmoid that was left off, if there was one.
+    logits_of: str | None
+    #: The class up to the first change.
+    first: int
+    #: The classes' names, if they are known.
+    names: tuple[str, ...] | None = None
+
+    def __repr__(self) -> str:
+        creases, changes = len(self.knots) - 2, len(self.changes)
+        return f"<LineSkeleton with {creases:,} crease(s) and {changes:,} change(s) of class>"
+
+    def evaluate(self, t: ArrayLike) -> Floats:
+        """Shape (n, outputs), read off the knots with no forward pass; NaN outside [0, 1]."""
+        return _interpolate(as_floats(t, "t").ravel(), self.knots, self.values)
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the outputs against t, over the winning class's colour."""
+        from hyperstrip.plotting.views import draw_line
+
+        return draw_line(self, ax)

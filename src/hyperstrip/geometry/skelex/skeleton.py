@@ -1,0 +1,189 @@
+"""SkelEx: the exact skeleton of a network's outputs on a box."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hyperstrip.errors import HyperstripError
+from hyperstrip.geometry import checks
+from hyperstrip.geometry.classes import names_for
+from hyperstrip.geometry.domain import Box, Plane, as_points, frame_of, named_plane
+from hyperstrip.geometry.mesh import cells
+from hyperstrip.geometry.mesh.cells import Mesh
+from hyperstrip.geometry.mesh.repair import repair
+from hyperstrip.geometry.mesh.sampling import values_at
+from hyperstrip.geometry.result import Result
+from hyperstrip.geometry.skelex.activation_regions import activation_regions, far_too_many
+from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps, forks_among
+from hyperstrip.geometry.skelex.linear_regions import Tessellation, join_cells
+from hyperstrip.network import rounding
+from hyperstrip.network.restriction import restrict
+from hyperstrip.read.importing import Imported, Model, Samples, import_network
+from hyperstrip.support import parsing
+from hyperstrip.support.arrays import Floats
+from hyperstrip.support.progress import busy
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+MAX_CELLS = 5_000_000
+# Every cell stores every output, so with more outputs than this the default limit shrinks.
+_FEW_OUTPUTS = 10
+# A network of more multiplications is worth restricting to the box, and surveying, first.
+_LARGE = 100_000
+# One error for the whole box will do, if it is at most this many times the smallest one.
+_LOOSEST = 1e4
+
+
+def skelex(
+    model: Model,
+    box: Any,
+    *,
+    plane: Plane | None = None,
+    select: str | int | None = None,
+    names: Sequence[str] | None = None,
+    max_cells: int | None = None,
+    threads: int | None = None,
+    progress: bool = True,
+) -> "Skeleton":
+    """Find the exact regions on which a piecewise-linear network is affine.
+
+    The result is checked against the model's own float64 forward pass, at points all over the
+    box, and refused if they differ by more than rounding.
+
+    :param model: a module, whose weights are left alone, the path of an ONNX file, or a fitted
+        scikit-learn model. A final softmax or sigmoid is left off, so the skeleton is that of
+        the logits.
+    :param box: ``((x0, x1), (y0, y1))``. Float64 cannot resolve a cell narrower than about
+        1e-11 of the box, so such cells may be left out; map a smaller box to see them.
+    :param plane: the slice to map, if the model has more than two inputs.
+    :param select: the name or position of the output to map, if several could hold the scores.
+    :param names: the classes' names, for plots and files; by default an estimator's ``classes_``.
+    :param max_cells: stop with an error beyond this many cells. The default is 5,000,000,
+        and fewer in proportion for a model with more than 10 outputs.
+    :param threads: one for each core by default. The result does not depend on it.
+    :param progress: show a bar if the extraction takes more than a second.
+
+    >>> from torch import nn
+    >>> model = nn.Sequential(nn.ReLU(), nn.Linear(2, 1))
+    >>> len(skelex(model, box=((-1, 1), (-1, 1))).cells)  # the four quadrants
+    4
+    """
+    area = Box.of(box, plane)
+    threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
+    limit = None if max_cells is None else parsing.count(max_cells, "max_cells")
+    imported = import_network(model, frame_of(area, plane), select, progress)
+    plane, known = named_plane(plane, imported.features), names_for(names, imported.network.head)
+    return replace(skeleton_of(imported, area, limit, threads, progress), plane=plane, names=known)
+
+
+def skeleton_of(
+    imported: Imported, area: Box, limit: int | None, threads: int, progress: bool
+) -> "Skeleton":
+    network, samples, measured = imported.network, imported.samples, imported.bounds
+    limit = limit or MAX_CELLS * _FEW_OUTPUTS // max(_FEW_OUTPUTS, network.sizes[-1])
+
+    with busy("sizing up the box", progress and network.cost > _LARGE):
+        if network.cost > _LARGE and (network := restrict(network)) is not imported.network:
+            measured = rounding.measure(network, samples.points).bounds
+        bounds = measured if (measured[-1] <= _LOOSEST * samples.errors).all() else None
+        hopeless = network.cost > _LARGE and far_too_many(network, bounds, limit)
+    unit_mesh = None
+    if not hopeless:
+        unit_mesh = activation_regions(
+            network,
+            bounds,
+            lambda meshes: sum(map(len, meshes)) > limit,
+            threads=threads,
+            progress=progress,
+        )
+    if unit_mesh is None:
+        raise HyperstripError(
+            f"the network has more than max_cells = {limit:,} cells in this box. Choose a smaller "
+            "box (sides a tenth as long hold about a hundredth of the cells), raise max_cells, or "
+            "find the boundary alone, with boundex(model, box) or --boundary-only."
+        )
+
+    areas, centres = cells.moments(unit_mesh.points, unit_mesh.corners, unit_mesh.offsets)
+    forks = unit_mesh.tags
+    mesh, kept = repair(replace(unit_mesh, points=area.from_unit(unit_mesh.points)), area)
+    if len(kept) < len(forks):
+        forks, areas, centres = forks_among(forks, kept), areas[kept], centres[kept]
+    values, errors = np.hsplit(values_at(mesh, area.from_unit(samples.points)), 2)
+    checks.check_values(values, errors, samples)
+    maps = NetworkMaps(network.head, area, areas, network, centres, forks, progress)
+    return Skeleton(area, mesh, maps, samples)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Skeleton(Result):
+    """What :func:`skelex` returns."""
+
+    domain: Box
+    mesh: Mesh  # its values are the outputs, and then their errors
+    maps: CellMaps
+    samples: Samples
+    #: The plane that the box lies on, if there is one.
+    plane: Plane | None = None
+    #: The classes' names, if they are known.
+    names: tuple[str, ...] | None = None
+
+    def __repr__(self) -> str:
+        what = f"logits before {self.logits_of}" if self.logits_of else "outputs"
+        return f"<Skeleton of {self.outputs} {what}: {len(self.mesh):,} cells on {self.box}>"
+
+    @property
+    def box(self) -> tuple[tuple[float, float], tuple[float, float]]:
+        """``((x0, x1), (y0, y1))``."""
+        return self.domain.bounds
+
+    @property
+    def outputs(self) -> int:
+        """The number of membership functions."""
+        return self.mesh.values.shape[1] // 2
+
+    @property
+    def logits_of(self) -> str | None:
+        """The name of the final softmax or sigmoid that was left off, if there was one."""
+        return self.maps.head.logits_of
+
+    @cached_property
+    def cells(self) -> Tessellation:
+        """The activation regions: convex tiles on which no neuron changes its piece.
+
+        A maximum is taken in rounds of pairs, so a tie between two losers also cuts cells.
+        """
+        each = np.arange(len(self.mesh))
+        return Tessellation(self.mesh, self.maps, range(self.outputs), each, each)
+
+    def linear_regions(self, output: int | None = None) -> Tessellation:
+        """Cells joined along the edges where every output, or the given one, has no crease.
+
+        These tiles can be non-convex and have holes.
+        """
+        outputs = range(self.outputs)
+        if output is not None:
+            index = parsing.whole(output, "output", most=self.outputs - 1)
+            outputs = range(index, index + 1)
+        return join_cells(self.mesh, self.maps, outputs)
+
+    def evaluate(self, points: ArrayLike) -> Floats:
+        """Shape (n, outputs), read off the skeleton with no forward pass; NaN outside the box."""
+        array = as_points(points, self.plane)
+        values, inside = np.full((len(array), self.outputs), np.nan), self.domain.contains(array)
+        values[inside] = values_at(self.mesh, array[inside])[:, : self.outputs]
+        return self.maps.head.unmask(values)
+
+    def plot(self, output: int | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the linear regions, in a new figure unless ``ax`` is given.
+
+        If there is one output, or one is chosen, its value is shaded under its own creases.
+        """
+        from hyperstrip.plotting.views import draw_skeleton
+
+        return draw_skeleton(self, output, ax)

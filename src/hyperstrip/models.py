@@ -1,0 +1,169 @@
+"""The book's classifiers and the settings that train them.
+
+Each is a trunk, then one dense layer with the activation under test. The loss is the cross-entropy.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils import skip_init
+
+from hyperstrip.activations import Cone, ParabolicCone
+
+#: Makes a new activation layer.
+Make = Callable[[], nn.Module]
+
+#: The protocol for a user's own data.
+SHARED: dict[str, Any] = {
+    "epochs": 30,
+    "learning_rate": 1e-4,
+    "dropout": 0.5,
+    "feature_scale": 1.0,
+    "validation_fraction": 0.0,
+    "batch_size": 32,
+    "backbone": None,
+    "trunk_activation": "relu",
+    "optimizer": "adam",
+    "model": None,
+}
+#: The settings behind the book's tables. Record names depend on them, so they never change.
+PROTOCOL = {
+    "cifar10": SHARED | {"batch_size": 64},
+    "imagenette": SHARED | {"backbone": "resnet18"},
+}
+
+
+def new_optimizer(name: str, learning_rate: float, model: nn.Module) -> torch.optim.Optimizer:
+    """Adam with Keras's epsilon, or SGD with no momentum."""
+    if name == "sgd":
+        return torch.optim.SGD(model.parameters(), learning_rate)
+    return torch.optim.Adam(model.parameters(), learning_rate, eps=1e-7, fused=True)
+
+
+class ConvTrunk(nn.Module):
+    """The convolutions of Keras's cifar10_cnn example: (n, 32, 32, 3) bytes to (n, 2304).
+
+    The last row and column of the second block, which pooling would drop, are never made.
+    """
+
+    def __init__(self, activation: Make = nn.ReLU, bf16: bool = False) -> None:
+        super().__init__()
+        self.conv1 = skip_init(nn.Conv2d, 3, 32, 3, padding=1)
+        self.conv2 = skip_init(nn.Conv2d, 32, 32, 3)
+        self.conv3 = skip_init(nn.Conv2d, 32, 64, 3)
+        self.conv4 = skip_init(nn.Conv2d, 64, 64, 3)
+        self.bends, self.bf16 = nn.ModuleList(activation() for _ in range(4)), bf16
+        self.kind = type(self.bends[0])
+
+    def forward(self, images: Tensor) -> Tensor:
+        with torch.autocast(images.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
+            x = self._bend(0, self.conv1((images / 255).permute(0, 3, 1, 2)))
+            x = self._pooled(1, self.conv2, x)
+            x = self._bend(2, self.conv3(functional.pad(x, (1, 0, 1, 0))))
+            return self._pooled(3, self.conv4, x).permute(0, 2, 3, 1).flatten(1)
+
+    def _bend(self, index: int, x: Tensor) -> Tensor:
+        if self.kind is Cone and x.requires_grad:
+            return _QuickCone.apply(x)
+        return x.relu_() if self.kind is nn.ReLU else self.bends[index](x)
+
+    def _pooled(self, index: int, layer: nn.Conv2d, x: Tensor) -> Tensor:
+        """Pooling first is cheaper, but a cone must then choose each window's winner itself."""
+        if x.is_cpu and x.requires_grad and self.kind in (nn.ReLU, Cone, ParabolicCone):
+            # Imported here, so that a GPU trains without numba.
+            from hyperstrip.support.sparse_backward import ConvolveAndPool
+
+            key = None if self.kind is nn.ReLU else self.bends[index]
+            x = self._bend(index, ConvolveAndPool.apply(x, layer.weight, layer.bias, key))
+        elif self.kind is nn.ReLU:
+            x = functional.max_pool2d(layer(x), 2).relu_()
+        else:
+            x = functional.max_pool2d(self._bend(index, layer(x)), 2)
+        return _drop_quarter(x) if self.training else x
+
+
+class _QuickCone(torch.autograd.Function):
+    """Cone with the same gradient, for which torch.minimum would take a third of a step."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor) -> Tensor:
+        ctx.save_for_backward(z)
+        return Cone()(z)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return (1 - ctx.saved_tensors[0]).sign_().mul_(grad)
+
+
+def _drop_quarter(x: Tensor) -> Tensor:
+    """Dropout 0.25 from one random byte a value, several times faster than bernoulli_."""
+    n, channels, height, width = x.shape
+    words = torch.empty(n, height, width, channels // 8, dtype=torch.int64, device=x.device)
+    keep = words.random_(-(2**63), None).view(torch.uint8) >= 64
+    return x * keep.permute(0, 3, 1, 2).to(x.dtype) / 0.75
+
+
+def plain_trunk(channels: int, activation: Make) -> nn.Sequential:
+    """The same recipe for (n, channels, height, width) floats, from 10 x 10 pixels."""
+    layers: list[nn.Module] = []
+    for before, after in ((channels, 32), (32, 64)):
+        layers += [nn.Conv2d(before, after, 3, padding=1), activation()]
+        layers += [nn.Conv2d(after, after, 3), activation(), nn.MaxPool2d(2), nn.Dropout(0.25)]
+    return nn.Sequential(*layers)
+
+
+class ChannelsFirst(nn.Module):
+    def __init__(self, divisor: int = 1) -> None:
+        super().__init__()
+        self.divisor = divisor
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images / self.divisor).permute(0, 3, 1, 2).contiguous()
+
+
+class ScaledFeatures(nn.Module):
+    def __init__(self, scale: float) -> None:
+        super().__init__()
+        self.scale = scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.flatten(1).float() * self.scale
+
+
+class Dropout(nn.Dropout):
+    """nn.Dropout draws other masks, so it would not repeat the book's runs."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p):
+            return input
+        return input * (torch.rand(input.shape, device=input.device) >= self.p) / (1 - self.p)
+
+
+def classifier(
+    trunk: nn.Module,
+    features: int,
+    activation: Make,
+    width: int,
+    classes: int = 10,
+    dropout: float = SHARED["dropout"],
+    feature_scale: float = SHARED["feature_scale"],
+) -> nn.Sequential:
+    """The whole model, with Keras's first weights. Checkpoints hold its layers' names."""
+    layers = OrderedDict[str, Any](
+        trunk=trunk,
+        features=ScaledFeatures(feature_scale),
+        dense=skip_init(nn.Linear, features, width),
+        activation=activation(),
+        dropout=Dropout(dropout),
+        output=skip_init(nn.Linear, width, classes),
+    )
+    convolutions = [layer for layer in trunk.modules() if isinstance(layer, nn.Conv2d)]
+    for layer in [*convolutions, layers["dense"], layers["output"]]:
+        nn.init.xavier_uniform_(layer.weight)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
+    return nn.Sequential(layers)

@@ -1,0 +1,243 @@
+"""From a user's model to a Network, checked against the model's own forward pass."""
+
+import os
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hyperstrip.errors import HyperstripError
+from hyperstrip.network import rounding
+from hyperstrip.network.graph import MASKED, Network
+from hyperstrip.read import terms
+from hyperstrip.read.builder import Builder
+from hyperstrip.read.frame import Frame, check_resolution, spread
+from hyperstrip.read.modes import Float64
+from hyperstrip.read.outputs import choose, named_outputs
+from hyperstrip.read.sources import Source, lend
+from hyperstrip.read.terms import Terms, Unsupported
+from hyperstrip.read.tracing import Scores, Tracer, place_of
+from hyperstrip.support.arrays import Floats
+from hyperstrip.support.defaults import new_tensors_on_cpu
+from hyperstrip.support.progress import busy
+
+
+@runtime_checkable
+class Fitted(Protocol):
+    """A scikit-learn estimator."""
+
+    def get_params(self) -> dict[str, Any]: ...
+
+
+Model = nn.Module | str | os.PathLike[str] | Fitted
+
+# The forward pass is sampled at the most points that this many multiplications allow.
+_BUDGET, _FEWEST_POINTS, _MOST_POINTS = 2e9, 16, 64
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """The model's own float64 outputs, for checking whatever is made of its network."""
+
+    points: Floats  # (n, dimensions), in [-1, 1]
+    outputs: Floats  # (n, outputs)
+    errors: Floats  # how far rounding may have moved them
+
+
+@dataclass(frozen=True, eq=False)
+class Imported:
+    network: Network
+    samples: Samples
+    bounds: list[Floats]  # see rounding.Measurement
+    features: tuple[str, ...] | None = None  # the names of the model's inputs, if it knows them
+
+
+class _Fails(HyperstripError):
+    """The model does not run on such a batch."""
+
+
+class _Differs(HyperstripError):
+    """Two runs of the model differ."""
+
+
+def import_network(
+    model: Model, frame: Frame, select: str | int | None = None, progress: bool = False
+) -> Imported:
+    with (
+        busy("reading the model", progress),
+        torch.inference_mode(False),
+        torch.no_grad(),
+        new_tensors_on_cpu(),
+    ):
+        if isinstance(model, nn.Module):
+            with lend(model) as source:
+                return _read(source, frame, select)
+        if isinstance(model, str | os.PathLike):
+            return _read_file(Path(model).expanduser(), frame, select)
+        if isinstance(model, Fitted) and not isinstance(model, type):
+            return _read_estimator(model, frame, select)
+    raise HyperstripError(
+        "model must be a torch.nn.Module, an ONNX file's path or a scikit-learn model, not "
+        f"{type(model).__name__}"
+    )
+
+
+def _read_file(path: Path, frame: Frame, select: str | int | None) -> Imported:
+    from hyperstrip.read.onnx.file import OnnxModel
+
+    file = OnnxModel(path, frame.origin.shape, select)
+    imported = _read(Source(file, file.labels, file.batch), frame, None)
+    file.check_nodes()
+    labelled = len(file.classes) == imported.network.head.classes
+    return _with_head(imported, labels=file.classes) if labelled else imported
+
+
+def _read_estimator(model: Fitted, frame: Frame, select: str | int | None) -> Imported:
+    try:
+        from hyperstrip.read.estimators import Estimator
+    except ModuleNotFoundError as error:
+        raise HyperstripError(
+            f"mapping a {type(model).__name__} needs {error.name}: install hyperstrip[sklearn]"
+        ) from error
+    estimator = Estimator(model, frame)
+    imported = import_network(*estimator.split(), select)
+    samples = imported.samples
+    estimator.check(samples.points, samples.outputs, rounding.MARGIN * samples.errors)
+    imported = _with_head(imported, logits_of=estimator.logits_of, labels=estimator.names)
+    return replace(imported, features=estimator.features)
+
+
+def _with_head(imported: Imported, **changes: Any) -> Imported:
+    head = replace(imported.network.head, **changes)
+    return replace(imported, network=replace(imported.network, head=head))
+
+
+def _read(source: Source, frame: Frame, select: str | int | None) -> Imported:
+    """A batch of one is quickest, but some models need their own size, or more than one."""
+    try:
+        return _Reader(source, frame, 1).read(select)
+    except HyperstripError as error:
+        first = error
+    try:
+        if source.batch not in (None, 1):
+            return _Reader(source, frame, source.batch or 1).read(select)
+        if isinstance(first, _Differs):  # perhaps the first run only filled a cache
+            return _Reader(source, frame, 1).read(select)
+        if isinstance(first, _Fails) and source.batch is None:
+            with suppress(_Fails):
+                return _Reader(source, frame, 2).read(select)
+        raise first
+    except (_Fails, _Differs) as error:
+        raise HyperstripError(str(error)) from error.__cause__
+
+
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """It follows the first row of a batch, and fills the others with a constant."""
+
+    source: Source
+    frame: Frame
+    batch: int
+
+    def read(self, select: str | int | None) -> Imported:
+        graph = Builder(len(self.frame.axes))
+        tracer = Tracer(self.source, graph)
+        x = torch.tensor(self._alone(self.frame.embed(np.zeros((1, graph.dimensions)))))
+        tracer.assign(x[0], self.frame.terms(graph))
+        outputs = dict(named_outputs(self._run(tracer, x)))
+        if tracer.refusal:
+            raise tracer.refusal
+        name, scores = self._choose(tracer, outputs, select)
+        try:
+            network = graph.finish(scores.logits, scores.logits_of)
+        except Unsupported as error:
+            raise HyperstripError(f"the model {error}") from None
+
+        count = int(np.clip(_BUDGET / network.cost, _FEWEST_POINTS, _MOST_POINTS))
+        points = spread(count, graph.dimensions)
+        ours = rounding.measure(network, points)
+        # Now and then a random error is small by chance, so none counts as far below the usual.
+        errors = np.maximum(ours.errors, np.sort(ours.errors, 0)[count // 2] / 4)
+        errors += rounding.FOLDED * np.abs(scores.offset)
+        expected = self._check(self.frame.embed(points), name, scores, ours.outputs, errors)
+        check_resolution(network, self.frame, ours.errors)
+        tracer.warn()
+        return Imported(network, Samples(points, expected, errors), ours.bounds)
+
+    def _alone(self, first: Floats) -> Floats:
+        return np.concatenate([first, *[self.frame.origin[None]] * (self.batch - 1)])
+
+    def _run(self, mode: Float64, x: Tensor) -> object:
+        try:
+            return self.source.run(mode, x)
+        except (HyperstripError, MemoryError):
+            raise
+        except Exception as error:
+            place = place_of(reversed([*traceback.walk_tb(error.__traceback__)]), self.source)
+            cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+            raise _Fails(
+                f"{place} fails on an input of shape {tuple(x.shape)}: {cause}. {self.frame.cure}"
+            ) from error
+
+    def _choose(
+        self, tracer: Tracer, outputs: dict[str, Tensor], select: str | int | None
+    ) -> tuple[str, Scores]:
+        def first_row(tensor: Tensor) -> Terms:
+            own = tracer.terms_of(tensor)
+            flat = (terms.of(tensor) if own is None else own).ravel()
+            return flat[: len(flat) // self.batch]
+
+        distinct: dict[bytes | int, int] = {}  # logits and their softmax count as one
+        for index, tensor in enumerate(outputs.values() if len(outputs) > 1 else ()):
+            if tensor.is_floating_point() and tracer.terms_of(tensor) is not None:
+                try:
+                    distinct.setdefault(tracer.scores(first_row(tensor)).logits.tobytes(), index)
+                except HyperstripError:
+                    distinct[index] = index
+        name = list(outputs)[choose(list(outputs), list(distinct.values()), select)]
+        if not len(row := first_row(outputs[name])):
+            raise HyperstripError("the model gives no output for each input")
+        return name, tracer.scores(row)
+
+    def _check(
+        self, inputs: Floats, name: str, scores: Scores, ours: Floats, errors: Floats
+    ) -> Floats:
+        """The model's own logits at these inputs, which must be ours."""
+
+        def forward(batch: Floats) -> Floats:
+            result = self._run(Float64(self.source.copies, scores.left_off), torch.tensor(batch))
+            output = dict(named_outputs(result)).get(name, torch.empty(0))
+            if output.numel() != len(batch) * ours.shape[1]:
+                raise _Fails("the number of the model's outputs does not follow the batch size")
+            logits = output.detach().numpy().reshape(len(batch), -1) - scores.offset
+            return np.where(np.isneginf(logits), MASKED, logits)
+
+        def in_batches(size: int) -> Floats:
+            filled = np.resize(inputs, (-(-len(inputs) // size), size, *inputs.shape[1:]))
+            return np.concatenate([forward(batch) for batch in filled])[: len(inputs)]
+
+        def agrees(expected: Floats) -> bool:
+            return bool((abs(ours - expected) <= rounding.MARGIN * errors).all())
+
+        try:
+            expected = in_batches(self.source.batch or len(inputs))
+        except _Fails:
+            expected = in_batches(self.source.batch or self.batch)
+        if agrees(expected):
+            return expected
+        if self.batch == 1 and agrees(columns := expected.reshape(-1, len(inputs)).T):
+            return columns  # the model gives each input a column
+        if agrees(np.stack([forward(self._alone(x[None]))[0] for x in inputs])):
+            raise HyperstripError(
+                "the model mixes the rows of a batch: its outputs for one input depend on the "
+                "others, so it has no single map"
+            )
+        raise _Differs(
+            "the layers that were traced do not reproduce the model's own forward pass. It may be "
+            "random, keep state between calls, or compute outside torch."
+        )

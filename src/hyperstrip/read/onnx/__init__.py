@@ -1,0 +1,1 @@
+"""ONNX files, run as torch calls."""

@@ -1,0 +1,77 @@
+"""Where the package's data lives, and how files are written."""
+
+import errno
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+#: The clone that this package is imported from, or None for an installed wheel.
+CHECKOUT = _PACKAGE.parents[1] if (_PACKAGE.parents[1] / "_toc.yml").is_file() else None
+
+#: The book's records, tables and small networks. A wheel carries its own copy.
+BOOK_DATA = CHECKOUT / "data" if CHECKOUT else _PACKAGE / "book_data"
+
+
+def data_folder(chosen: str | Path | None = None) -> Path:
+    """The folder for image data sets and cached features."""
+    default = CHECKOUT / "data" / "raw" if CHECKOUT else "~/.cache/hyperstrip"
+    return Path(chosen or os.environ.get("HYPERSTRIP_DATA_DIR") or default).expanduser()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Leave either the old file or the whole new one, even if the machine loses power.
+
+    As in a plain write, a link is followed, and a file keeps its group and its mode.
+    """
+    if path.is_fifo() or path.is_char_device():
+        path.write_bytes(content)
+        return
+    with _draft_of(path) as (draft, target):
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+
+def check_writable(path: Path) -> None:
+    """Fail now, and not after the work, if this file could not be written."""
+    with _draft_of(path):
+        pass
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[tuple[Path, Path]]:
+    """An empty file beside the one that the path leads to, and that one. Errors name the path."""
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".{uuid.uuid4().hex}.tmp"
+    try:
+        if target.is_dir():
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if not target.parent.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+        if os.path.lexists(target):
+            _create_like(draft, target)
+        else:
+            draft.touch()
+        yield draft, target
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _create_like(draft: Path, target: Path) -> None:
+    """The draft is never open to anyone who may not read the target."""
+    old = target.stat()
+    if not os.access(target, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    draft.touch(0o600)
+    if draft.stat().st_gid != old.st_gid:
+        os.chown(draft, -1, old.st_gid)
+    draft.chmod(old.st_mode)
