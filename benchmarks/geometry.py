@@ -122,7 +122,7 @@ def first_walk() -> float:
 def drawing() -> dict[str, float]:
     from matplotlib.figure import Figure
 
-    from hyperstrip.plotting.maps import plot_tiles
+    from hyperstrip.geometry.skelex.linear_regions import plot_tiles
 
     cells, figure = skeleton_of(random_network([128] * 4)).cells, Figure(dpi=130)
     taken = seconds(lambda: (plot_tiles(cells, figure.subplots()), figure.savefig(os.devnull)))

@@ -14,7 +14,7 @@ from networks import UNIT, sample
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.experiments.own_code import Kit
+from hyperstrip.experiments.own_code import UserCode
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.support.files import CHECKOUT
 
@@ -105,7 +105,9 @@ def public_network(name):
 
 
 def books_cnn():
-    model = Kit({}, {}).model(RunSpec("cifar10", "cone", 10, 0), (32, 32, 3), torch.device("cpu"))
+    model = UserCode({}, {}).model(
+        RunSpec("cifar10", "cone", 10, 0), (32, 32, 3), torch.device("cpu")
+    )
     model.trunk.bf16 = False
     return model.eval()
 

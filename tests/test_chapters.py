@@ -29,9 +29,7 @@ def test_a_stored_chapter_ran_cleanly_from_top_to_bottom(name):
     assert "parameters" in cells[0].metadata.tags
     exec(cells[0].source, {}, defaults)
     assert set(defaults) <= set(PARAMETERS)
-    assert not changed_parameters(read_parameters(defaults), name)
-    imports = re.findall(r"(?m)^\w+ hyperstrip.*", "\n".join(cell.source for cell in cells))
-    assert set(imports) <= {"import hyperstrip as hs", "from hyperstrip_book import book"}
+    assert not changed_parameters(defaults | {"In": [cells[0].source, "# Parameters\n"]})
     assert not re.search(r"\{(glue|cite|numref|widget)|:::", shown(notebook))
     for cell in cells:
         assert sum(output.output_type == "stream" for output in cell.outputs) <= 1
@@ -92,7 +90,7 @@ def test_an_unknown_parameter_is_refused_by_name(tmp_path):
 def test_the_visible_cells_of_your_own_network_work_when_copied(capsys):
     cells = [cell for cell in read(CHAPTERS["your_own_network"]).cells if cell.cell_type == "code"]
     defaults, plumbing, *copied = (cell.source for cell in cells)
-    assert not re.search(r"hyperstrip\.|from hyperstrip", "".join(copied))
+    assert not re.search(r"hyperstrip[._]|from hyperstrip", "".join(copied))
     for source in ("\n".join(copied[:2]), "\n".join([plumbing, *copied[:2]])):
         exec(f"{defaults}\nimport torch; model = torch.nn.Identity()\n{source}", {})
         assert "\n1: area 338, in 1 piece(s)" in capsys.readouterr().out

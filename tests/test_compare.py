@@ -302,3 +302,11 @@ def test_bad_input_is_refused_before_training(arguments, message):
     with pytest.raises(hs.HyperstripError, match=message):
         compare(**arguments)
     assert not Path("runs").exists()
+
+
+def test_without_training_missing_runs_are_pending():
+    compare(["relu"])
+    results = compare(["relu", "cone"], seeds=[0, 1], train=False)
+    assert results.table()["runs"].tolist() == [1, 0] and len(results.runs()) == 1
+    assert results.gaps()["outcome"].tolist() == ["pending"]
+    assert len(list(Path("runs").glob("*/*.json"))) == 1

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -20,7 +22,7 @@ from shapes import SHAPES, decision_of, zigzag
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.geometry.boundex import extraction
+from hyperstrip.geometry.boundex import membership
 from hyperstrip.geometry.distil.distilling import edges_of, faces_of
 from hyperstrip_book.measures import distinct_lines
 from hyperstrip_book.toy import random_network
@@ -97,13 +99,13 @@ def test_a_boundary_of_over_150_edges_is_capped_and_still_maps():
 
 
 def test_a_torn_boundary_is_never_returned(monkeypatch):
-    merge = extraction._merge
+    merge = membership._merge
 
-    def tear(pieces, box):
-        polygons, boundary = merge(pieces, box)
-        return polygons, boundary.union(shapely.LineString([(0.5, 0), (0.6, 0)]))
+    def tear(*pieces):
+        whole, stray = merge(*pieces), shapely.LineString([(0.5, 0), (0.6, 0)])
+        return replace(whole, boundary=whole.boundary.union(stray))
 
-    monkeypatch.setattr(extraction, "_merge", tear)
+    monkeypatch.setattr(membership, "_merge", tear)
     with pytest.raises(hs.HyperstripError, match="where its boundary runs"):
         hs.boundex(hs.skelex(nn.Identity(), UNIT))
 

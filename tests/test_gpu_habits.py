@@ -15,7 +15,7 @@ from torch import nn
 
 import hyperstrip as hs
 from hyperstrip.experiments import hardware, own_code, training
-from hyperstrip.experiments.own_code import Kit
+from hyperstrip.experiments.own_code import UserCode
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.support.files import BOOK_DATA
 
@@ -117,7 +117,7 @@ def test_code_that_chooses_the_device_itself(device):
 
 
 def test_code_that_fails_on_the_cpu_is_tried_on_the_device(monkeypatch):
-    def trying(kit, spec, device):
+    def trying(user_code, spec, device):
         if device.type == "cpu":
             raise hs.HyperstripError("it needs a GPU")
         return {"tried on": str(device)}
@@ -125,7 +125,7 @@ def test_code_that_fails_on_the_cpu_is_tried_on_the_device(monkeypatch):
     monkeypatch.setattr(own_code, "_try_on", trying)
     monkeypatch.setattr(hardware, "find_device", torch.device)
     spec = RunSpec("cifar10", "relu", 10, 0)
-    assert own_code.try_out(Kit({}, {}), spec, "cuda:1") == {"tried on": "cuda:1"}
+    assert own_code.try_out(UserCode({}, {}), spec, "cuda:1") == {"tried on": "cuda:1"}
 
 
 @pytest.mark.parametrize("mode", ["train", "eval"])

@@ -119,8 +119,9 @@ def test_results_show_themselves_in_jupyter():
 
 
 def test_a_name_gets_an_installed_font_that_has_its_letters_or_a_warning(monkeypatch):
-    bundled = f"{matplotlib.get_data_path()}/fonts/ttf/STIXGeneral.ttf"
-    monkeypatch.setattr(style.font_manager, "findSystemFonts", lambda: [bundled])
+    listed = style.font_manager.fontManager.ttflist
+    fonts = [own for own in listed if own.name in ("DejaVu Sans", "STIXGeneral")]
+    monkeypatch.setattr(style.font_manager.fontManager, "ttflist", fonts)
     style._installed.cache_clear()
     with pytest.warns(UserWarning, match="no installed font can draw 猫"):
         ax = hs.boundex(nn.Identity(), UNIT).plot(names=["\N{SCRIPT SMALL G}", "猫"])

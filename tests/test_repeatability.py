@@ -13,7 +13,7 @@ from torch import nn
 
 import hyperstrip as hs
 from hyperstrip.experiments import sweep, training
-from hyperstrip.experiments.own_code import Kit, try_out
+from hyperstrip.experiments.own_code import UserCode, try_out
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.workers import local_workers
 
@@ -187,10 +187,12 @@ def test_a_worker_takes_the_same_fingerprints():
     Path("mine.py").write_text(REFERRING)
     Path("settings.py").write_text(SETTINGS)
     spec = RunSpec("imagenette", "mine:Mine", 10, 0)
-    kit = Kit.of([spec])
+    user_code = UserCode.of([spec])
     with local_workers(1) as workers:
-        there = workers.submit("0", workers.try_kinds, workers.pack(kit), [spec], "cpu").result()
-    assert there == [try_out(kit, spec, "cpu")]
+        there = workers.submit(
+            "0", workers.try_kinds, workers.pack(user_code), [spec], "cpu"
+        ).result()
+    assert there == [try_out(user_code, spec, "cpu")]
 
 
 def test_a_second_sweep_with_other_data_is_refused_and_the_first_goes_on(monkeypatch):

@@ -4,9 +4,11 @@ import pytest
 from scipy import stats
 from statsmodels.stats.weightstats import DescrStatsW
 
+import hyperstrip as hs
+from hyperstrip.activations import BENCHMARKED
 from hyperstrip.experiments import statistics
 from hyperstrip.experiments.records import Record
-from hyperstrip.experiments.results import STATISTICS, epochs_to, results_frame, summarise
+from hyperstrip.experiments.results import STATISTICS
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip_book import paper, verdicts
 from hyperstrip_book.paper import audit_row
@@ -20,38 +22,41 @@ def record(activation, seed, accuracies, **settings):
     return Record(spec, "finished", [{"test_accuracy": a} for a in accuracies], {}, {})
 
 
-def summary_of(**results):
+def results_of(**results):
     records = [
         record(name, seed, [0.99, last])
         for name, accuracies in results.items()
         for seed, last in enumerate(accuracies)
     ]
-    return summarise(results_frame(records))
+    planned = [record(name, 0, [0, 0]).spec for name in BENCHMARKED if name not in results]
+    return hs.Results(tuple(records), missing=tuple(planned))
 
 
 def test_the_five_statistics_use_the_last_epoch_and_n_minus_1():
-    row = summary_of(relu=RELU).loc[10, "relu"]
-    assert row.tolist() == pytest.approx([5, 0.636, 0.63, np.std(RELU, ddof=1), 0.70, 0.60])
+    row = results_of(relu=RELU).table().loc[10, "relu"]
+    assert row.tolist() == pytest.approx([5, 0.636, 0.63, np.std(RELU, ddof=1), 0.70, 0.60, 0])
 
 
 def test_runs_with_different_specs_are_never_averaged():
     records = [record("relu", 0, [0.5]), record("relu", 1, [0.6], dropout=0)]
-    with pytest.raises(ValueError, match="differ in dropout"):
-        summarise(results_frame(records))
+    assert hs.Results(tuple(records)).table()["mean"].to_dict() == {
+        (0, 10, "relu"): 0.6,
+        (0.5, 10, "relu"): 0.5,
+    }
 
 
 def test_a_comparison_is_welchs_test_corrected_for_pending_pairs_too():
-    found = verdicts.against_relu(summary_of(relu=RELU, cone=CONE), [10])
+    found = results_of(relu=RELU, cone=CONE).gaps()
     welch = stats.ttest_ind(CONE, RELU, equal_var=False)
-    row = found.loc["Cone, 10"]
+    row = found.loc[10, "cone"]
     assert [row["low"], row["high"]] == pytest.approx(list(welch.confidence_interval()))
     assert row["p"] == pytest.approx(3 * welch.pvalue)
-    assert found["outcome"].tolist() == ["pending", "higher", "pending"]
+    assert found["outcome"].tolist() == ["higher", "pending", "pending"]
 
 
 def test_four_runs_decide_nothing():
-    found = verdicts.against_relu(summary_of(relu=RELU[:4], cone=CONE), [10])
-    assert found.loc["Cone, 10", "outcome"] == "pending"
+    found = results_of(relu=RELU[:4], cone=CONE).gaps()
+    assert found.loc[(10, "cone"), "outcome"] == "pending"
 
 
 @pytest.mark.parametrize(
@@ -73,7 +78,9 @@ def test_the_verdict_rule(outcomes, same_setup, expected):
 
 @pytest.mark.parametrize(("target", "epochs"), [(0.2, 0.5), (0.45, 1.75), (0.5, 2), (0.6, 4)])
 def test_epochs_to_a_target(target, epochs):
-    assert epochs_to(record("relu", 0, [0.3, 0.5, 0.4]), target) == pytest.approx(epochs)
+    results = hs.Results((record("relu", 0, [0.3, 0.5, 0.4]),))
+    assert results.table(target)["mean"].item() == pytest.approx(epochs)
+    assert results.epochs()["test_accuracy"].tolist() == [0.3, 0.5, 0.4]
 
 
 def test_the_audit_flags_exactly_two_printed_rows():

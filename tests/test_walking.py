@@ -234,3 +234,18 @@ def test_ctrl_c_stops_every_thread(monkeypatch):
 def test_bad_arguments(call, message):
     with pytest.raises(hs.HyperstripError, match=message):
         call()
+
+
+def test_a_line_tells_apart_two_classes_that_barely_differ():
+    model = build([([[1, 0], [1, 1e-13], [-1, 0]], [0, 0, 0])])
+    assert hs.skelex_line(model, [0.5, 0.5], [1, 1]).first == 1
+
+
+def test_a_long_boundary_is_refused_from_a_few_short_walks(monkeypatch):
+    steps, original = [], walking.arc
+    monkeypatch.setattr(walking, "arc", lambda *a: steps.append(len((r := original(*a))[0])) or r)
+    plain, plane = plain_cnn(), pixels(10)
+    plain[-1].bias.data -= torch.tensor(scores_on(plain, plane, np.zeros((1, 2)))[0])
+    with pytest.raises(hs.HyperstripError, match="boundary has more than max_pieces = 2,000"):
+        hs.boundex(plain, UNIT, plane=plane, probes=16, max_pieces=2000)
+    assert sum(steps) < 500

@@ -9,7 +9,8 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 import hyperstrip as hs
-from hyperstrip.plotting.maps import map_colours, plot_tiles
+from hyperstrip.geometry.skelex.linear_regions import plot_tiles
+from hyperstrip.plotting.maps import map_colours
 from hyperstrip.plotting.style import INK, YELLOW
 from hyperstrip_book.toy import random_network
 

@@ -11,8 +11,7 @@ from torch import nn
 
 import hyperstrip as hs
 from hyperstrip.activations import LABELS
-from hyperstrip.plotting.maps import pale_colour
-from hyperstrip.plotting.style import INK, class_colour
+from hyperstrip.plotting.style import INK, class_colour, pale_colour
 from hyperstrip_book.figures import plot_decision
 from hyperstrip_book.toy import xor
 

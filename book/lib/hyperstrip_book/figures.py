@@ -1,7 +1,7 @@
 """The book's panels, and its figures of small networks: neurons, skeletons and decisions."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -15,31 +15,27 @@ from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 from hyperstrip.activations import LABELS
 from hyperstrip.geometry.boundex.decision import Decision
 from hyperstrip.geometry.reference import NeuronSkeleton
-from hyperstrip.geometry.skelex.linear_regions import Tessellation
+from hyperstrip.geometry.skelex.linear_regions import Tessellation, pixels, plot_tiles
 from hyperstrip.geometry.skelex.skeleton import Skeleton
-from hyperstrip.plotting import maps
 from hyperstrip.plotting.maps import (
     MARKERS,
     draw_lines,
     draw_segments,
     fill,
     frame,
-    pale_colour,
 )
 from hyperstrip.plotting.style import (
-    _ACTIVATIONS,
     BLUE,
     GREY,
     INK,
+    LOOKS,
     STYLE,
     VERMILION,
     WIDTH,
     class_colour,
+    pale_colour,
 )
 from hyperstrip_book.toy import ToyData
-
-if TYPE_CHECKING:
-    from hyperstrip_book.toy import ToyData
 
 
 def use_style() -> None:
@@ -48,7 +44,7 @@ def use_style() -> None:
 
 def look(activation: str) -> dict[str, Any]:
     """The arguments with which `plot` draws an activation's line, the same everywhere."""
-    color, linestyle = _ACTIVATIONS.get(activation, (GREY, "-"))
+    color, linestyle = LOOKS.get(activation, (GREY, "-"))
     width = 3.5 if activation == "relu" else 1.8  # the others often lie on top of it
     return {"color": color, "linestyle": linestyle, "linewidth": width, "label": LABELS[activation]}
 
@@ -81,7 +77,7 @@ def plot_decision(
     ax: Axes | None = None,
     *,
     tiles: Tessellation | None = None,
-    data: "ToyData | None" = None,
+    data: ToyData | None = None,
 ) -> Axes:
     """Draw the class polygons and their boundary, and over them any tiles' edges and data."""
     ax = ax or plt.gca()
@@ -97,7 +93,7 @@ def plot_decision(
 
 
 @torch.no_grad()
-def plot_sampled_decision(model: torch.nn.Module, data: "ToyData", ax: Axes) -> None:
+def plot_sampled_decision(model: torch.nn.Module, data: ToyData, ax: Axes) -> None:
     """The sign of one logit on a grid, for a smooth model, which has no exact skeleton."""
     x, y = np.meshgrid(*(np.linspace(*side, 201) for side in data.box))
     logits = model(torch.tensor(np.stack([x, y], -1)))[..., 0].numpy()
@@ -106,7 +102,7 @@ def plot_sampled_decision(model: torch.nn.Module, data: "ToyData", ax: Axes) -> 
     plot_data(data, ax)
 
 
-def plot_data(data: "ToyData", ax: Axes) -> None:
+def plot_data(data: ToyData, ax: Axes) -> None:
     """Training points, thinned evenly where there are too many to see."""
     step = -(-len(data.points) // _MOST_POINTS)
     points, labels = data.points[::step], data.labels[::step]
@@ -147,11 +143,11 @@ def plot_extraction(data: ToyData, skeleton: Skeleton, decision: Decision) -> No
     for output, name in enumerate(data.names):
         tiles, ax = skeleton.linear_regions(output), axes[1 + output]
         shades = {"cmap": "PuOr_r", "vmin": -reach, "vmax": reach, "origin": "lower"}
-        image = ax.imshow(maps.pixels(tiles)[..., 0], extent=np.ravel(data.box), **shades)
-        maps.draw_segments(ax, tiles.edges, linewidth=0.3)
-        maps.frame(ax, data.box)
+        image = ax.imshow(pixels(tiles)[..., 0], extent=np.ravel(data.box), **shades)
+        draw_segments(ax, tiles.edges, linewidth=0.3)
+        frame(ax, data.box)
         ax.set_title(f"membership: {name}")
-        axes[0].fill([], [], color=maps.pale_colour(output), label=name)
+        axes[0].fill([], [], color=pale_colour(output), label=name)
     ax.figure.colorbar(image, ax=axes, label="membership", shrink=0.6)
     plot_decision(decision, axes[1 + skeleton.outputs]).set_title("decision polygons")
 
@@ -167,11 +163,11 @@ def plot_extraction(data: ToyData, skeleton: Skeleton, decision: Decision) -> No
 def plot_crossed(skeleton: Skeleton, decision: Decision, ax: Axes) -> Axes:
     """The tiles that the boundary crosses are dark, and the edges that it crosses white."""
     tiles = skeleton.linear_regions()
-    maps.plot_tiles(tiles, ax, np.where(crossed_tiles(tiles, decision), "#3B4A7A", "#D5D5D5"))
+    plot_tiles(tiles, ax, np.where(crossed_tiles(tiles, decision), "#3B4A7A", "#D5D5D5"))
     edges = shapely.get_parts(shapely.line_merge(shapely.multilinestrings(tiles.edges)))
     cut = shapely.dwithin(decision.boundary, edges, _hair(decision))
-    maps.draw_lines(ax, edges[cut], color="white", linewidth=0.8)
-    maps.draw_lines(ax, decision.boundary, color="#FF9F1C", linewidth=1.3)
+    draw_lines(ax, edges[cut], color="white", linewidth=0.8)
+    draw_lines(ax, decision.boundary, color="#FF9F1C", linewidth=1.3)
     return ax
 
 

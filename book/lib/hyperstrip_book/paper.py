@@ -1,10 +1,12 @@
 """The Cone paper's printed rows, and whether five runs could have produced them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
+from hyperstrip.activations import BENCHMARKED
+from hyperstrip.experiments import statistics
 from hyperstrip.experiments.results import CELL, STATISTICS
 from hyperstrip.support.files import BOOK_DATA
 
@@ -17,14 +19,20 @@ def printed_rows() -> pd.DataFrame:
     return rows.astype({"table": int, "width": int})
 
 
-def paper_summary(dataset: str) -> pd.DataFrame:
-    """The paper's rows in the shape of `summarise`.
+def table(dataset: str) -> pd.DataFrame:
+    """The paper's rows in the shape of `Results.table`.
 
     A mean that lies outside its row's best and worst is a misprint. The median stands in.
     """
     rows = printed_rows().query("dataset == @dataset").set_index(CELL)[STATISTICS].astype(float)
     possible = rows["mean"].between(rows["worst"], rows["best"])
     return rows.assign(runs=5, mean=np.where(possible, rows["mean"], rows["median"]))
+
+
+def gaps(dataset: str, widths: Iterable[int]) -> pd.DataFrame:
+    """What `Results.gaps` would give for the paper's runs."""
+    cells = pd.MultiIndex.from_product([sorted(widths), BENCHMARKED], names=CELL)
+    return statistics.gaps(table(dataset).reindex(cells), "relu")
 
 
 def audit_row(row: Mapping[str, str]) -> str | None:

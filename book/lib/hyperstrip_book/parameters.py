@@ -1,6 +1,7 @@
 """The chapters' papermill parameters. A name means the same in every chapter."""
 
 import ast
+import itertools
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -89,37 +90,11 @@ PARAMETERS: dict[str, tuple[Converter, str]] = {
 }
 
 
-#: The book's values, which a test compares with each chapter's own cell.
-_DEFAULTS: dict[str, Any] = {
-    **dict.fromkeys(("runs_dir", "data_dir", "seed", "names", "point", "origin", "u", "v")),
-    **{"retrain": False, "download": False, "device": "cpu", "jobs": 1, "backbone": "resnet18"},
-    **{
-        "widths": "10, 32, 64",
-        "seeds": "0-4",
-        "fresh_seeds": "5-19",
-        "epochs": 30,
-        "trials": 20,
-        "first_seed": 0,
-    },
-    **{"points": 1_000_000, "planes": 3, "lines": 50, "betas": "0.5, 1, 2, 4"},
-    "activations": "relu, cone, parabolic-cone, sigmoid, tanh",
-    **{"model": "data/networks/example.onnx", "box": "0, 26, 0, 26"},
-}
-_OWN_DEFAULTS: dict[str, dict[str, Any]] = {
-    "xor": {"trials": 200},
-    "two_strips": {"trials": 100},
-    "cifar10": {"target": 0.5},
-    "imagenette": {"target": 0.8},
-    "skeletons": {"seed": 2},
-    "scaling": {"widths": "8, 16, 32, 64", "trials": 5},
-    "cone_skeletons": {"widths": "3, 5, 10, 20"},
-    "your_own_activation": {"epochs": 15},
-}
-
-
-def changed_parameters(p: SimpleNamespace, chapter: str) -> dict[str, Any]:
-    book = vars(read_parameters(_DEFAULTS | _OWN_DEFAULTS.get(chapter, {})))
-    return {name: value for name, value in vars(p).items() if value != book[name]}
+def changed_parameters(namespace: dict[str, Any]) -> dict[str, Any]:
+    """Those that papermill has set to other values than the chapter's own cell has."""
+    p, (own, _) = read_parameters(namespace), _parameter_cells(namespace)
+    book = vars(read_parameters({name: ast.literal_eval(value) for name, value in own.items()}))
+    return {name: getattr(p, name) for name, value in book.items() if getattr(p, name) != value}
 
 
 def read_parameters(namespace: dict[str, Any]) -> SimpleNamespace:
@@ -127,18 +102,23 @@ def read_parameters(namespace: dict[str, Any]) -> SimpleNamespace:
 
     papermill itself only warns of an unknown name, and passes `false` or `10,32` as text.
     """
-    cells = namespace.get("In", [])
-    for defaults, injected in zip(cells, cells[1:], strict=False):
-        if injected.startswith("# Parameters\n"):  # the cell that papermill adds
-            known = _assigned(defaults)
-            if unknown := [name for name in _assigned(injected) if name not in known]:
-                raise HyperstripError(
-                    f"unknown parameter {', '.join(unknown)}; this chapter takes {', '.join(known)}"
-                )
+    known, injected = _parameter_cells(namespace)
+    if unknown := [name for name in injected if name not in known]:
+        raise HyperstripError(
+            f"unknown parameter {', '.join(unknown)}; this chapter takes {', '.join(known)}"
+        )
     given = (name for name in PARAMETERS if name in namespace)
     return SimpleNamespace(**{name: PARAMETERS[name][0](namespace[name], name) for name in given})
 
 
-def _assigned(source: str) -> list[str]:
+def _parameter_cells(namespace: dict[str, Any]) -> tuple[dict[str, ast.expr], dict[str, ast.expr]]:
+    """What the chapter's cell assigns, and what the cell that papermill adds after it does."""
+    for own, injected in itertools.pairwise(namespace.get("In", [])):
+        if injected.startswith("# Parameters\n"):
+            return _assigned(own), _assigned(injected)
+    return {}, {}
+
+
+def _assigned(source: str) -> dict[str, ast.expr]:
     statements = (node for node in ast.parse(source).body if isinstance(node, ast.Assign))
-    return [ast.unparse(statement.targets[0]) for statement in statements]
+    return {ast.unparse(statement.targets[0]): statement.value for statement in statements}

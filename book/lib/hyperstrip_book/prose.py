@@ -23,17 +23,17 @@ Part = str | tuple[Any, str]
 _chapter = SimpleNamespace(quotes={}, note="", box=None)
 
 
-def start(namespace: dict[str, Any], chapter: str) -> SimpleNamespace:
+def start(namespace: dict[str, Any]) -> SimpleNamespace:
     """Read the parameters, and keep a place at the top for what `open_with` will say."""
     p = read_parameters(namespace)
     use_style()
-    _chapter.quotes, _chapter.note, _chapter.box = {}, note_on(p, chapter), DisplayHandle()
+    _chapter.quotes, _chapter.note, _chapter.box = {}, note_on(namespace), DisplayHandle()
     _chapter.box.display(Markdown(_chapter.note))
     return p
 
 
-def note_on(p: SimpleNamespace, chapter: str) -> str:
-    changed = changed_parameters(p, chapter)
+def note_on(namespace: dict[str, Any]) -> str:
+    changed = changed_parameters(namespace)
     listed = ", ".join(_code(f"{name} = {value}") for name, value in changed.items())
     return f"> **Not the book's parameters.** This was executed with {listed}." if listed else ""
 
@@ -77,8 +77,9 @@ def open_with(title: str, *parts: Part) -> None:
 
 
 def start_own_network(namespace: dict[str, Any]) -> None:
+    """Turn the parameters of "Your own network" into the plain values that its cells use."""
     p = read_parameters(namespace)
-    if note := note_on(p, "your_own_network"):
+    if note := note_on(namespace):
         display(Markdown(note))
     example, default = BOOK_DATA / "networks" / "example.onnx", Path("data/networks/example.onnx")
     if (

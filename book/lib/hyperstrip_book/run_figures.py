@@ -12,6 +12,7 @@ from hyperstrip.experiments.spec import WIDTHS
 from hyperstrip.plotting.style import GREY, INK, PURPLE, colour
 from hyperstrip_book.declared import FEATURES, GAINS
 from hyperstrip_book.figures import look, panels
+from hyperstrip_book.tables import row_names
 
 _AXIS_LABELS = {
     "test_accuracy": "test accuracy",
@@ -89,7 +90,7 @@ def plot_differences(sources: Mapping[str, pd.DataFrame], ax: Axes) -> None:
         y = np.arange(len(rows)) + 0.25 * (place - (len(sources) - 1) / 2)
         ax.hlines(y, 100 * rows["low"], 100 * rows["high"], color, linewidth=1.5)
         ax.scatter(100 * rows["difference"], y, color=color, marker=marker, label=label, zorder=3)
-        ax.set_yticks(range(len(rows)), rows.index)
+        ax.set_yticks(range(len(rows)), row_names(rows))
         ax.set_ylim(len(rows) - 0.5, -0.5)
     ax.axvline(0, color=INK, linewidth=0.8)
     ax.set_xlabel("points of test accuracy above ReLU")

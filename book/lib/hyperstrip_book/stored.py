@@ -10,7 +10,7 @@ from typing import Any
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware
-from hyperstrip.experiments.records import Record, find_records
+from hyperstrip.experiments.records import Record
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.sweep import sweep
 from hyperstrip.experiments.tasks import Setup
@@ -37,15 +37,22 @@ def missing(what: str, folder: Path) -> HyperstripError:
     return HyperstripError(f"{folder} does not hold {what}. Add -p retrain True to compute that.")
 
 
+def where(p: SimpleNamespace) -> dict[str, Any]:
+    """The chapter's parameters as `hs.compare` takes them. Only `retrain` trains."""
+    return _sweep_settings(p) | {"book": False}
+
+
 def load_records(specs: list[RunSpec], p: SimpleNamespace) -> list[Record]:
     """The records of these runs that exist so far. A chapter shows the others as pending."""
-    folder = own_folder(p) or BOOK_DATA / "runs"
-    if getattr(p, "retrain", False):
-        where = {"data_dir": p.data_dir, "device": p.device, "download": p.download}
-        return sweep(specs, folder, jobs=p.jobs, **where)
-    if not folder.is_dir():
+    return sweep(specs, **_sweep_settings(p))
+
+
+def _sweep_settings(p: SimpleNamespace) -> dict[str, Any]:
+    folder, train = own_folder(p) or BOOK_DATA / "runs", getattr(p, "retrain", False)
+    if not train and not folder.is_dir():
         raise missing("any runs", folder)
-    return find_records(folder, specs)
+    names = ("data_dir", "device", "download", "jobs") if train else ()
+    return {"runs_dir": folder, "train": train} | {name: getattr(p, name) for name in names}
 
 
 def trial_seeds(p: SimpleNamespace) -> range:

@@ -119,6 +119,11 @@ def tally(outcomes: Iterable[str], words: Mapping[str, str] | None = None) -> st
     return " and ".join(filter(None, [", ".join(counts[:-1]), *counts[-1:]])) or "none"
 
 
+def row_names(gaps: pd.DataFrame) -> list[str]:
+    """A row of `Results.gaps` is named as 'Cone, 10'. Other comparisons have names already."""
+    return [key if isinstance(key, str) else f"{LABELS[key[1]]}, {key[0]}" for key in gaps.index]
+
+
 def comparisons(sources: Mapping[str, pd.DataFrame], unit: float = 100) -> Table:
     """The results of `compare`, side by side: each difference, its interval and its outcome."""
 
@@ -132,6 +137,7 @@ def comparisons(sources: Mapping[str, pd.DataFrame], unit: float = 100) -> Table
         within = "; within a point" * bool(unit == 100 and row.get("equivalent"))
         return f"{interval(row, unit)}, {row['outcome']}, {p}{within}"
 
+    sources = {name: rows.set_axis(row_names(rows)) for name, rows in sources.items()}
     columns = {
         name: {label: described(row) for label, row in rows.iterrows()}
         for name, rows in sources.items()

@@ -2,9 +2,11 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -26,6 +28,26 @@ from hyperstrip.support.files import write_atomically
 from hyperstrip_book.toy import ToyData
 
 FORMAT = 1
+
+
+def _write(path: Path, tensors: Mapping[str, Tensor], **about: Any) -> None:
+    metadata = {"hyperstrip": json.dumps({"format": FORMAT} | about)}
+    packed = {name: tensor.contiguous() for name, tensor in tensors.items()}
+    write_atomically(path, safetensors.torch.save(packed, metadata))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
+    """A file's tensors, and what it says of them. Earlier heads and CNNs say it in plain keys."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata()
+        about = json.loads(metadata["hyperstrip"]) if "hyperstrip" in metadata else metadata
+        if int(about["format"]) != FORMAT:
+            raise ValueError(f"format {about['format']} needs a newer hyperstrip")
+        yield safetensors.torch.load_file(path), about
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise HyperstripError(f"cannot read the networks in {path}: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -153,26 +175,15 @@ def _batches(
 def save_ensemble(path: Path, ensemble: Ensemble, provenance: dict[str, str]) -> None:
     tensors = {f"weight{i}": weight for i, weight in enumerate(ensemble.weights)}
     tensors |= {f"bias{i}": bias for i, bias in enumerate(ensemble.biases)}
-    about = {
-        "format": FORMAT,
-        "activation": ensemble.activation,
-        "recipe": asdict(ensemble.recipe),
-        "provenance": provenance,
-    }
-    write_atomically(path, safetensors.torch.save(tensors, {"hyperstrip": json.dumps(about)}))
+    about = {"activation": ensemble.activation, "recipe": asdict(ensemble.recipe)}
+    _write(path, tensors, **about, provenance=provenance)
 
 
 def load_ensemble(path: Path) -> Ensemble:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            about, depth = json.loads(file.metadata()["hyperstrip"]), len(file.keys()) // 2
-            if about["format"] != FORMAT:
-                raise ValueError(f"format {about['format']} needs a newer hyperstrip")
-            weights = [file.get_tensor(f"weight{i}") for i in range(depth)]
-            biases = [file.get_tensor(f"bias{i}") for i in range(depth)]
+    with _reading(path) as (tensors, about):
+        layers = range(len(tensors) // 2)
+        weights, biases = ([tensors[f"{kind}{i}"] for i in layers] for kind in ("weight", "bias"))
         return Ensemble(about["activation"], Recipe(**about["recipe"]), weights, biases)
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise HyperstripError(f"cannot read the networks in {path}: {error}") from error
 
 
 IMAGENETTE_NAMES = (
@@ -194,13 +205,12 @@ def save_head(path: Path, spec: RunSpec, setup: Setup) -> None:
         checkpoint = run.train_epoch()
     samples = torch.stack([test.inputs[test.labels == label][0] for label in range(3)])
     tensors = checkpoint.model | {"samples": samples.cpu() * spec.feature_scale}
-    about = {"format": str(FORMAT), "record": checkpoint.record.to_json()}
-    write_atomically(path, safetensors.torch.save(tensors, about))
+    _write(path, tensors, record=checkpoint.record.to_json())
 
 
 def read_head(path: Path, spec: RunSpec) -> Head:
-    tensors = safetensors.torch.load_file(path)
-    samples = tensors.pop("samples").double()
+    with _reading(path) as (tensors, _):
+        samples = tensors.pop("samples").double()
     model = nn.Sequential()
     model.dense = nn.Linear(samples.shape[1], spec.width, device="meta")
     model.activation = activation(spec.activation, **spec.options)
@@ -229,20 +239,18 @@ class Cnn:
 
 
 def save_cnn(path: Path, checkpoint: Checkpoint) -> None:
-    tensors = {name: tensor.contiguous() for name, tensor in checkpoint.model.items()}
-    about = {"format": str(FORMAT), "record": checkpoint.record.to_json()}
-    write_atomically(path, safetensors.torch.save(tensors, about))
+    _write(path, checkpoint.model, record=checkpoint.record.to_json())
 
 
 def load_cnn(path: Path) -> Cnn:
-    with safetensors.safe_open(path, "pt") as file:
-        record = Record.from_json(file.metadata()["record"])
+    with _reading(path) as (tensors, about):
+        record = Record.from_json(about["record"])
     spec = record.spec
     with seeded(0, "weights"):
         whole = classifier(
             ConvTrunk(), 2304, lambda: activation(spec.activation, **spec.options), spec.width
         )
-    whole.load_state_dict(safetensors.torch.load_file(path))
+    whole.load_state_dict(tensors)
     model = nn.Sequential(*map(whole.get_submodule, ("trunk", "dense", "activation", "output")))
     return Cnn(model.eval().requires_grad_(False), record)
 

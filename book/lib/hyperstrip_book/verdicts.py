@@ -7,7 +7,7 @@ from operator import attrgetter
 
 import pandas as pd
 
-from hyperstrip.activations import BENCHMARKED, LABELS
+from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
 from hyperstrip.experiments.records import Record
 from hyperstrip.experiments.results import epochs_to
@@ -15,14 +15,6 @@ from hyperstrip.experiments.statistics import compare
 from hyperstrip_book import declared
 
 CONES = ("cone", "parabolic-cone")
-
-
-def against_relu(summary: pd.DataFrame, widths: Iterable[int]) -> pd.DataFrame:
-    """Each of the paper's activations against ReLU at the same width."""
-    cells = list(itertools.product(widths, BENCHMARKED[1:]))
-    pairs = {f"{LABELS[name]}, {w}": ((w, name), (w, "relu")) for w, name in cells}
-    widths, names = zip(*cells, strict=True)
-    return compare(summary, pairs).assign(width=widths, activation=names)
 
 
 def against_wider_relu(summary: pd.DataFrame, widths: Iterable[int]) -> pd.DataFrame:
@@ -36,8 +28,8 @@ def against_wider_relu(summary: pd.DataFrame, widths: Iterable[int]) -> pd.DataF
 
 
 def cone_outcomes(gaps: pd.DataFrame) -> pd.Series:
-    """Of the outcomes of `against_relu`, those that the paper's claims are about."""
-    return gaps.loc[gaps["activation"].isin(CONES), "outcome"]
+    """Of the outcomes of `Results.gaps`, those that the paper's claims are about."""
+    return gaps.loc[gaps.index.isin(CONES, level="activation"), "outcome"]
 
 
 def verdict(outcomes: Iterable[str], claimed: str = "higher", same_setup: bool = True) -> str:

@@ -11,12 +11,13 @@ examples:
 """
 
 import argparse
+import json
 from pathlib import Path
 
 import hyperstrip as hs
 from hyperstrip.commands import exit_on_interrupt
 from hyperstrip.support import parsing
-from hyperstrip.support.files import check_writable
+from hyperstrip.support.files import check_writable, write_atomically
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,14 +58,15 @@ def run(arguments: argparse.Namespace) -> None:
         # Imported here, so that `hyperstrip sweep` needs none of the geometry's packages.
         from hyperstrip.geometry.classes import class_names
         from hyperstrip.geometry.domain import plane_from
-        from hyperstrip.plotting.export import file_format, save_map
+        from hyperstrip.plotting.export import save_map
         from hyperstrip.plotting.style import fonts_for, no_font
 
     names = None if arguments.names is None else parsing.names(arguments.names, "--names")
     output = Path(arguments.output).expanduser() if arguments.output else None
     if output:  # refuse before the work, not after it
         letters = "".join(class_names(names, len(names))) if names else ""
-        if file_format(output) == "png" and (missing := fonts_for(letters)[1]):
+        kind = parsing.choice(output.suffix[1:], "file ending", ("svg", "png", "geojson"))
+        if kind == "png" and (missing := fonts_for(letters)[1]):
             raise hs.HyperstripError(f"{no_font(missing)}, or write an .svg")
         check_writable(output)
     samples = [parsing.vector(text, "--through") for text in arguments.through or ()]
@@ -76,8 +78,10 @@ def run(arguments: argparse.Namespace) -> None:
     with exit_on_interrupt():
         decision, regions, notes = _extract(arguments, plane, names)
     labels = class_names(names, decision.classes)
-    if output:
-        save_map(output, decision, regions)
+    if output and kind == "geojson":
+        write_atomically(output, json.dumps(decision.to_geojson(), ensure_ascii=False).encode())
+    elif output:
+        save_map(output, kind, decision.plot, None if regions is None else regions.edges)
 
     print(*notes, sep="\n")
     whole = sum(polygon.area for polygon in decision.polygons.values())

@@ -37,4 +37,4 @@ def run(arguments: argparse.Namespace) -> None:
     if output:
         from hyperstrip.plotting.export import save_runs
 
-        save_runs(output, kind, results, len(table))
+        save_runs(output, kind, results.plot, len(table))

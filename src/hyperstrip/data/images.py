@@ -19,7 +19,6 @@ from tqdm import tqdm
 
 from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments.hardware import plain_float32
 from hyperstrip.support.files import write_atomically
 
 
@@ -141,7 +140,6 @@ def _images(folder: Path, download: bool) -> dict[str, Imagenette]:
 
 
 @torch.no_grad()
-@plain_float32()
 def _extract(
     images: dict[str, Imagenette], backbone: str, device: torch.device
 ) -> dict[str, torch.Tensor]:

@@ -45,12 +45,14 @@ def compare(
         ``trunk_activation``, ``backbone``, ``feature_scale``, ``validation_fraction``,
         ``options``, ``data_dir``, ``download``, ``device``, ``jobs`` (1) and ``scheduler``, as in
         ``hyperstrip sweep --help``. Also ``name``, which keeps your data sets apart in one folder,
-        ``progress``, and ``book=False``, which trains runs that the book has stored.
+        ``progress``, ``book=False``, which trains runs that the book has stored, and
+        ``train=False``, which only reads the runs that exist.
     """
-    known = [*SHARED, "options", *_WHERE, "name", "book"]
+    known = [*SHARED, "options", *_WHERE, "name", "book", "train"]
     settings = {parsing.choice(key, "setting", known): value for key, value in settings.items()}
     where = {key: settings.pop(key) for key in _WHERE if key in settings}
     title, book = settings.pop("name", "data"), parsing.flag(settings.pop("book", True), "book")
+    train = parsing.flag(settings.pop("train", True), "train")
     given: dict[str, Any] = {}
 
     def named(thing: Any, name: str) -> str:
@@ -80,8 +82,10 @@ def compare(
     unrecorded = [spec for spec in specs if book and not record_path(folder, spec).exists()]
     from_book = find_records(BOOK_DATA / "runs", unrecorded)
     stored = {record.spec for record in from_book}
-    records = sweep([spec for spec in specs if spec not in stored], folder, given=given, **where)
-    return Results(tuple(records), tuple(from_book), labels)
+    wanted = [spec for spec in specs if spec not in stored]
+    records = sweep(wanted, folder, given=given, train=train, **where)
+    missing = tuple(spec for spec in wanted if not record_path(folder, spec).exists())
+    return Results(tuple(records), tuple(from_book), labels, missing)
 
 
 def _labelled(activations: Any) -> Mapping[str, Any]:

@@ -25,6 +25,8 @@ from torch import Tensor, nn
 from hyperstrip.experiments.records import Record
 
 Fingerprints = dict[str, str | list[float]]
+#: How far two processors' sums may differ, and what stands for infinity in them.
+_RELATIVE, _ABSOLUTE, _HUGE = 1e-4, 1e-6, 1e30
 
 
 def of_code(factory: Any, module: nn.Module) -> str:
@@ -96,7 +98,7 @@ def of_behaviour(module: nn.Module, inputs: Tensor) -> list[float]:
         parts += filter(torch.is_tensor, torch.autograd.grad(parts[0].sum(), x, allow_unused=True))
     sums = []
     for part in parts:
-        values = part.detach().cpu().double().nan_to_num(0, 1e30, -1e30).flatten().asinh()
+        values = part.detach().cpu().double().nan_to_num(0, _HUGE, -_HUGE).flatten().asinh()
         sums += [float(own.abs().mean()) for own in values.chunk(3)]
         sums.append(float((values.sin() * torch.arange(len(values)).cos()).mean()))
     return [float(f"{value:.7g}") for value in sums]
@@ -112,7 +114,7 @@ def changed(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
     for key in sorted(first.keys() & second.keys()):
         same = first[key] == second[key]
         with suppress(TypeError, ValueError):
-            same = same or np.allclose(first[key], second[key], rtol=1e-4, atol=1e-6)
+            same = same or np.allclose(first[key], second[key], rtol=_RELATIVE, atol=_ABSOLUTE)
         if not same:
             return key.partition(",")[0]
     return None

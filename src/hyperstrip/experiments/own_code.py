@@ -52,14 +52,17 @@ def find(name: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Kit:
-    """It goes to each worker whole, so all train the same code on the same data."""
+class UserCode:
+    """A user's activations, models and data sets, by their names in the specs.
 
-    code: Mapping[str, Any]  # a user's activations and models
+    Each worker gets all of it, so that all train the same code on the same data.
+    """
+
+    factories: Mapping[str, Any]  # of activations and models
     data: Mapping[str, OwnData]
 
     @staticmethod
-    def of(specs: Sequence[RunSpec], given: Mapping[str, Any] | None = None) -> "Kit":
+    def of(specs: Sequence[RunSpec], given: Mapping[str, Any] | None = None) -> "UserCode":
         """`given` holds what was handed over, by name. Other names are imported."""
 
         def get(name: str) -> Any:
@@ -74,7 +77,7 @@ class Kit:
             source = get(name)
             with blaming(f"the data set {name}"), seeded(0, "test"):
                 data[name] = read_data(source() if callable(source) else source)
-        return Kit(code, data)
+        return UserCode(code, data)
 
     @functools.cached_property
     def tasks(self) -> dict[str, Task]:
@@ -84,7 +87,7 @@ class Kit:
     def activation(self, name: str, options: Mapping[str, float | bool]) -> nn.Module:
         if not is_own(name):
             return activations.activation(name, **options)
-        factory, others = self.code[name], dict(options)
+        factory, others = self.factories[name], dict(options)
         if isinstance(factory, nn.Module) and not others:
             return copy.deepcopy(factory).float()
         with blaming(f"the activation {name} must make a torch module when it is called, but it"):
@@ -126,7 +129,10 @@ class Kit:
         return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def own_model(self, spec: RunSpec, activation: Make) -> nn.Module:
-        factory, call = self.code[str(spec.model)], f"the model {spec.model}(activation, width)"
+        factory, call = (
+            self.factories[str(spec.model)],
+            f"the model {spec.model}(activation, width)",
+        )
         if isinstance(factory, nn.Module):
             raise HyperstripError(f"{call} must make a new module; it cannot be one")
         with blaming(call):
@@ -143,14 +149,14 @@ def _held(data: OwnData, *_: Any) -> Any:
 _PYTHON = platform.python_version().rpartition(".")[0]
 
 
-def try_out(kit: Kit, spec: RunSpec, device: str) -> Fingerprints:
+def try_out(user_code: UserCode, spec: RunSpec, device: str) -> Fingerprints:
     """On the CPU, so that all machines agree; or on the device, if the code runs only there."""
     try:
-        return _try_on(kit, spec, torch.device("cpu"))
+        return _try_on(user_code, spec, torch.device("cpu"))
     except HyperstripError:
         if device == "cpu":
             raise
-    return _try_on(kit, spec, hardware.find_device(device))
+    return _try_on(user_code, spec, hardware.find_device(device))
 
 
 @contextmanager
@@ -159,33 +165,35 @@ def _afresh(stream: str, device: torch.device) -> Iterator[None]:
         yield
 
 
-def _try_on(kit: Kit, spec: RunSpec, device: torch.device) -> Fingerprints:
+def _try_on(user_code: UserCode, spec: RunSpec, device: torch.device) -> Fingerprints:
     """It does not need the book's data, which a cluster's caller may lack."""
     found: dict[str, Any] = {}
     with _afresh("test", device):
-        if data := kit.data.get(spec.dataset):
+        if data := user_code.data.get(spec.dataset):
             found[f"the data set {spec.dataset}"] = data.digest
             inputs = data.train.inputs[:4].to(device, copy=True)
         else:
-            inputs = kit.tasks[spec.dataset].example().to(device)
+            inputs = user_code.tasks[spec.dataset].example().to(device)
     factories = {}
     for name, options in ((spec.activation, spec.options), (spec.trunk_activation, {})):
         if is_own(name):
-            found |= _try_activation(kit, name, options, spec.width, device)
-            factories[f"the activation {name}"] = kit.code[name]
+            found |= _try_activation(user_code, name, options, spec.width, device)
+            factories[f"the activation {name}"] = user_code.factories[name]
     with _afresh("test", device):
-        _try_model(kit, spec, inputs.clone())
+        _try_model(user_code, spec, inputs.clone())
     if spec.model:
         with _afresh("test", device):
-            model = nn.Sequential(kit.tasks[spec.dataset].prepare(), kit.own_model(spec, nn.Tanh))
+            model = nn.Sequential(
+                user_code.tasks[spec.dataset].prepare(), user_code.own_model(spec, nn.Tanh)
+            )
             key = f"the model {spec.model}"
             case = f"{spec.dataset}, {spec.width}"
-            found |= _at_rest(key, case, kit.code[spec.model], model.to(device))
+            found |= _at_rest(key, case, user_code.factories[spec.model], model.to(device))
             found[f"{key}, {case}, outputs{_where(device)}"] = fingerprints.of_behaviour(
                 model, inputs
             )
-            factories[key] = kit.code[spec.model]
-    return found | _try_references(kit, spec, factories, inputs)
+            factories[key] = user_code.factories[spec.model]
+    return found | _try_references(user_code, spec, factories, inputs)
 
 
 def _where(device: torch.device) -> str:
@@ -194,12 +202,12 @@ def _where(device: torch.device) -> str:
 
 
 def _try_references(
-    kit: Kit, spec: RunSpec, factories: dict[str, Any], inputs: Tensor
+    user_code: UserCode, spec: RunSpec, factories: dict[str, Any], inputs: Tensor
 ) -> Fingerprints:
     """Digests of all that the code refers to, which must stay the same while it runs."""
     before = {key: references_of(factory).variables for key, factory in factories.items()}
     with _afresh("test", inputs.device):
-        _try_model(kit, spec, inputs.clone())
+        _try_model(user_code, spec, inputs.clone())
     for key, factory in factories.items():
         for old, new in zip(before[key], references_of(factory).variables, strict=False):
             if old != new:
@@ -220,13 +228,13 @@ def _at_rest(key: str, case: Any, factory: Any, module: nn.Module) -> Fingerprin
 
 
 def _try_activation(
-    kit: Kit, name: str, options: Any, width: int, device: torch.device
+    user_code: UserCode, name: str, options: Any, width: int, device: torch.device
 ) -> dict[str, Any]:
     key = f"the activation {name}"
     with _afresh("activation", device):
-        layer, other = kit.activation(name, options), kit.activation(name, options)
+        layer, other = user_code.activation(name, options), user_code.activation(name, options)
         _check_apart(layer, other, key)
-        found = _at_rest(key, dict(options), kit.code[name], layer.to(device))
+        found = _at_rest(key, dict(options), user_code.factories[name], layer.to(device))
         # Some need the layer's own width, or images. The model's trial has the last word.
         for columns, image in ((8, ()), (width, ()), (width, (1, 1))):
             x = fingerprints.activation_inputs(columns).to(device)
@@ -256,16 +264,16 @@ def _check_apart(first: nn.Module, second: nn.Module, what: str) -> None:
         )
 
 
-def _try_model(kit: Kit, spec: RunSpec, inputs: Tensor) -> None:
-    calls, classes = list[None](), kit.tasks[spec.dataset].classes
+def _try_model(user_code: UserCode, spec: RunSpec, inputs: Tensor) -> None:
+    calls, classes = list[None](), user_code.tasks[spec.dataset].classes
     what = f"the model {spec.model}" if spec.model else "the book's model"
 
     def watch(layer: nn.Module) -> None:
         layer.register_forward_pre_hook(lambda *_: calls.append(None))
 
-    model = kit.model(spec, inputs.shape[1:], inputs.device, watch)
-    _check_apart(model, kit.model(spec, inputs.shape[1:], inputs.device), what)
-    size = len(kit.data[spec.dataset].train) if spec.dataset in kit.data else 50_000
+    model = user_code.model(spec, inputs.shape[1:], inputs.device, watch)
+    _check_apart(model, user_code.model(spec, inputs.shape[1:], inputs.device), what)
+    size = len(user_code.data[spec.dataset].train) if spec.dataset in user_code.data else 50_000
     size -= round(spec.validation_fraction * size)
     for batch in (
         [inputs, inputs[:1]] if spec.batch_size == 1 or size % spec.batch_size == 1 else [inputs]

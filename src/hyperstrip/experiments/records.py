@@ -17,7 +17,7 @@ from hyperstrip.support.files import write_atomically
 
 FORMAT = 1
 _SHARES = ("train_accuracy", "test_accuracy", "below_0", "above_1", "above_2")
-_METRICS = (*_SHARES, "train_loss", "test_loss", "never_positive")
+METRICS = (*_SHARES, "train_loss", "test_loss", "never_positive")
 
 Epoch = dict[str, Any]
 
@@ -113,7 +113,7 @@ def _check_history(record: Record) -> None:
     if not least <= len(record.history) <= record.spec.epochs:
         raise ValueError(f"status {record.status!r} after {len(record.history)} epochs")
     for epoch in record.history:
-        for name in _METRICS:
+        for name in METRICS:
             value = epoch[name]
             if not (0 <= value <= 1 if name in _SHARES else value is None or value >= 0):
                 raise ValueError(f"{name} is {value!r}")

@@ -2,8 +2,8 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from hyperstrip.activations import BENCHMARKED
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import statistics
 from hyperstrip.experiments.fingerprints import first_clash
-from hyperstrip.experiments.records import Record, find_records, read_record
+from hyperstrip.experiments.records import METRICS, Epoch, Record, find_records, read_record
 from hyperstrip.experiments.spec import SEEDS, RunSpec
 from hyperstrip.support import parsing
 from hyperstrip.support.files import BOOK_DATA
@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-_IN_ROW = ("width", "activation", "trunk_activation")  # the last is part of the label
+CELL = ["width", "activation"]
+STATISTICS = ["mean", "median", "std", "best", "worst"]
+_SETTINGS = [name for name in RunSpec.__dataclass_fields__ if name not in ("seed", "options")]
+_IN_ROW = (*CELL, "trunk_activation")  # the last is part of the label
 
 
 def read_runs(runs_dir: str | os.PathLike[str] = "runs", *, book: bool = True) -> "Results":
@@ -59,6 +62,7 @@ class Results:
     records: tuple[Record, ...]
     from_book: tuple[Record, ...] = ()
     names: Mapping[str, str] = field(default_factory=dict)  # the user's, for built-in activations
+    missing: tuple[RunSpec, ...] = ()  # those that were asked for, and not trained
 
     def __repr__(self) -> str:
         return self.table().round(4).to_string()
@@ -66,25 +70,30 @@ class Results:
     def _repr_html_(self) -> str:
         return self.table().round(4).to_html()
 
-    def runs(self) -> pd.DataFrame:
-        """One row for each run: its settings, its status, and its last epoch's measurements."""
-        everything = [*self.records, *self.from_book]
-        labels = self._labels(record.spec for record in everything)
-        return (
-            pd.DataFrame(
-                {
-                    key: value
-                    for key, value in asdict(record.spec).items()
-                    if key in (*SETTINGS, "seed")
-                }
-                | {"activation": labels[record.spec], "status": record.status}
-                | {"from": "yours" if index < len(self.records) else "book"}
-                | record.history[-1]
-                for index, record in enumerate(everything)
-            )
-            .drop(columns="options")
-            .fillna({"backbone": "none", "model": "book's"})
-        )
+    def runs(self, target: float | None = None) -> pd.DataFrame:
+        """One row for each run: its settings, its status, and its last epoch's measurements.
+
+        :param target: also give ``to_target``, the epochs until the test accuracy first reaches
+            this, interpolated. A run that never does counts as one epoch more than its schedule.
+        """
+        runs = self._planned(target)
+        return runs[runs["status"] != "missing"]
+
+    def epochs(self) -> pd.DataFrame:
+        """One row for each epoch of each run."""
+        records = [*self.records, *self.from_book]
+        return self._labelled([(r.spec, epoch) for r in records for epoch in r.history])
+
+    def _planned(self, target: float | None) -> pd.DataFrame:
+        rows: list[tuple[RunSpec, Epoch]] = []
+        for source, records in {"yours": self.records, "book": self.from_book}.items():
+            rows += [(r.spec, {"from": source} | _outcome(r, target)) for r in records]
+        return self._labelled(rows + [(spec, {"status": "missing"}) for spec in self.missing])
+
+    def _labelled(self, rows: list[tuple[RunSpec, Epoch]]) -> pd.DataFrame:
+        labels = self._labels(spec for spec, _ in rows)
+        frame = _frame([(spec, {"activation": labels[spec]} | own) for spec, own in rows])
+        return frame.fillna({"backbone": "none", "model": "book's"})
 
     def _labels(self, specs: Iterable[RunSpec]) -> dict[RunSpec, str]:
         specs = list(specs)
@@ -106,104 +115,82 @@ class Results:
 
         return {spec: label(spec) for spec in specs}
 
-    def table(self) -> pd.DataFrame:
+    def table(self, target: float | None = None) -> pd.DataFrame:
         """The last epoch's test accuracy over the seeds: the paper's five statistics.
 
         It is indexed by width and activation, and by any other setting that varies. A run that
         diverged counts, with the accuracy at which it stopped.
+
+        :param target: summarise the epochs to this accuracy instead, as in :meth:`runs`.
         """
-        runs = self.runs()
-        groups = runs.groupby(index_of(runs), sort=False)
-        how = dict(zip(STATISTICS, ("mean", "median", "std", "max", "min"), strict=True))
-        table = groups["test_accuracy"].agg(runs="size", **how)
+        runs = self._planned(target)
+        others = [name for name in _SETTINGS if name not in _IN_ROW and runs[name].nunique() > 1]
+        groups = runs.groupby([*others, *CELL], sort=False)
+        column, ends = (
+            ("test_accuracy", ("max", "min")) if target is None else ("to_target", ("min", "max"))
+        )
+        how = dict(zip(STATISTICS, ("mean", "median", "std", *ends), strict=True))
+        table = groups[column].agg(runs="count", **how)
         table["diverged"] = groups["status"].agg(lambda status: (status == "diverged").sum())
         if self.from_book:
-            table["from"] = groups["from"].agg(lambda own: " and ".join(own.unique()))
+            table["from"] = groups["from"].agg(lambda own: " and ".join(own.dropna().unique()))
         return table.loc[sorted(table.index, key=lambda key: key[:-1])]
 
-    def gaps(self, against: str = "relu") -> pd.DataFrame:
+    def gaps(self, against: str = "relu", target: float | None = None) -> pd.DataFrame:
         """Each activation's mean accuracy, less that of ``against`` with the same settings.
 
         ``low`` and ``high`` bound Welch's 95% interval for that row alone. ``p`` is corrected for
         the number of rows by Holm's method, and decides the ``outcome``: higher, lower or
         undecided; or pending, with fewer than five runs on either side.
+
+        :param target: compare the epochs to this accuracy instead. Lower is then faster.
         """
-        table = self.table()
+        table = self.table(target)
         known = list(table.index.unique("activation"))
         base = against if against in known else self.names.get(against, against)
         base = base if base in known else parsing.choice(base, "activation", known)
-        keys = [key for key in table.index if key[-1] != base]
-        gaps = statistics.compare(table, {str(key): (key, (*key[:-1], base)) for key in keys})
-        gaps = gaps.set_axis(pd.MultiIndex.from_tuples(keys, names=table.index.names))
-        return gaps.fillna({"runs": 0}).astype({"runs": int})
+        return statistics.gaps(table, base)
 
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """Each run's accuracy as a dot, with the mean and its 95% interval."""
         from hyperstrip.plotting.runs import draw_runs
 
-        return draw_runs(self.runs(), self.table(), ax)
+        return draw_runs(self.runs(), self.table().query("runs > 0"), ax)
 
 
-def index_of(runs: pd.DataFrame) -> list[str]:
-    others = [name for name in SETTINGS if name in runs and name not in _IN_ROW]
-    return [*(name for name in others if runs[name].nunique() > 1), "width", "activation"]
-
-
-CELL = ["width", "activation"]
-STATISTICS = ["mean", "median", "std", "best", "worst"]
-SETTINGS = [name for name in RunSpec.__dataclass_fields__ if name != "seed"]
+def runs_frame(records: Iterable[Record], target: float | None = None) -> pd.DataFrame:
+    """As `Results.runs`, but each activation goes by its own name, whatever its options."""
+    return _frame([(record.spec, _outcome(record, target)) for record in records])
 
 
 def epochs_frame(records: Iterable[Record]) -> pd.DataFrame:
-    """One row for each epoch of each run, with the run's spec."""
-    return _frame([_spec_columns(r) | epoch for r in records for epoch in r.history])
+    """Likewise for `Results.epochs`."""
+    return _frame([(record.spec, epoch) for record in records for epoch in record.history])
 
 
-def results_frame(records: Iterable[Record], target: float = 0.5) -> pd.DataFrame:
-    """One row for each run: its spec, its last epoch, and the epochs it took to the target."""
-    rows = [
-        _spec_columns(r) | r.history[-1] | r.learned | {"to_target": epochs_to(r, target)}
-        for r in records
-    ]
-    return _frame(rows)
-
-
-def _frame(rows: list[dict[str, object]]) -> pd.DataFrame:
-    """With no rows it still has its columns, so that no runs summarise too."""
-    numbers = "epoch test_accuracy validation_accuracy train_loss above_1 above_2 never_positive"
-    empty = pd.DataFrame(columns=[*numbers.split(), "to_target"], dtype=float)
-    return (
-        pd.DataFrame(rows)
-        if rows
-        else empty.assign(**dict.fromkeys([*SETTINGS, "seed", "status"], ""))
+def _outcome(record: Record, target: float | None) -> Epoch:
+    speed = (
+        {} if target is None else {"to_target": epochs_to(record, parsing.share(target, "target"))}
     )
+    return {"status": record.status} | record.history[-1] | speed
 
 
-def _spec_columns(record: Record) -> dict[str, object]:
-    options = " ".join(f"{key}={value}" for key, value in record.spec.options.items())
-    return asdict(record.spec) | {"options": options, "status": record.status}
+def _frame(rows: list[tuple[RunSpec, Epoch]]) -> pd.DataFrame:
+    """Where nothing was measured yet, it still has every column."""
+    frame = pd.DataFrame([vars(spec) | own for spec, own in rows]).drop(
+        columns="options", errors="ignore"
+    )
+    if "test_accuracy" in frame:
+        return frame
+    numbers = ["epoch", *METRICS, "validation_accuracy", "to_target"]
+    texts = [name for name in (*_SETTINGS, "seed", "status", "from") if name not in frame]
+    return frame.assign(**dict.fromkeys(texts, ""), **dict.fromkeys(numbers, float("nan")))
 
 
 def epochs_to(record: Record, target: float) -> float:
-    """When test accuracy first reaches the target, interpolated from chance at epoch 0.
-
-    A run that never does counts as one epoch more than its schedule.
-    """
+    """When test accuracy first reaches the target, interpolated from chance at epoch 0."""
     accuracies = [1 / record.classes, *(epoch["test_accuracy"] for epoch in record.history)]
     for epoch, (before, after) in enumerate(itertools.pairwise(accuracies)):
         if after >= target:
             return epoch + ((target - before) / (after - before) if before < target else 0.0)
     return record.spec.epochs + 1.0
-
-
-def summarise(
-    results: pd.DataFrame, by: Sequence[str] = CELL, column: str = "test_accuracy"
-) -> pd.DataFrame:
-    """The paper's five statistics and the number of runs, over the seeds of each group."""
-    groups = results.groupby(list(by), sort=False)
-    settings = [name for name in SETTINGS if name not in by]
-    if mixed := [name for name in settings if (groups[name].nunique(dropna=False) > 1).any()]:
-        raise ValueError(f"runs that differ in {', '.join(mixed)} cannot be averaged")
-    return groups[column].agg(
-        runs="size", mean="mean", median="median", std="std", best="max", worst="min"
-    )

@@ -12,6 +12,7 @@ from statsmodels.stats.multitest import multipletests
 
 RUNS_NEEDED = 5
 _LEVEL = 0.05
+_NO_SPREAD = 1e-12  # of accuracies or epochs: what rounding leaves of equal differences
 
 
 def compare(summary: pd.DataFrame, pairs: Mapping[str, tuple[Hashable, Hashable]]) -> pd.DataFrame:
@@ -24,6 +25,14 @@ def compare(summary: pd.DataFrame, pairs: Mapping[str, tuple[Hashable, Hashable]
     rows = [_welch(*(summary.reindex([key]).iloc[0] for key in pair)) for pair in pairs.values()]
     frame = pd.DataFrame(rows, list(pairs), ["runs", "difference", "low", "high", "p"], dtype=float)
     return _judge(frame, RUNS_NEEDED)
+
+
+def gaps(summary: pd.DataFrame, against: str) -> pd.DataFrame:
+    """Each activation, the last level of the index, against one with the same settings."""
+    keys = [key for key in summary.index if key[-1] != against]
+    frame = compare(summary, {str(key): (key, (*key[:-1], against)) for key in keys})
+    frame = frame.set_axis(pd.MultiIndex.from_tuples(keys, names=summary.index.names))
+    return frame.fillna({"runs": 0}).astype({"runs": int})
 
 
 def paired(differences: Mapping[str, Sequence[float]], margin: float, needed: int) -> pd.DataFrame:
@@ -39,7 +48,7 @@ def paired(differences: Mapping[str, Sequence[float]], margin: float, needed: in
 
 def _student(sample: np.ndarray, margin: float) -> tuple[float, ...]:
     count, mean = len(sample), sample.mean() if len(sample) else np.nan
-    if count < 2 or np.ptp(sample) < 1e-12:  # with no spread, only identical runs say anything
+    if count < 2 or np.ptp(sample) < _NO_SPREAD:  # with no spread, only identical runs say anything
         return count, mean, np.nan, np.nan, np.nan, np.nan if sample.any() else 0
     test = stats.ttest_1samp(sample, 0)
     sides = ((-margin, "greater"), (margin, "less"))

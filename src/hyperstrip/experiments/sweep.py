@@ -20,7 +20,7 @@ from tqdm import tqdm
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments.fingerprints import Fingerprints, changed
 from hyperstrip.experiments.hardware import device_name, existing_device
-from hyperstrip.experiments.own_code import Kit, try_out
+from hyperstrip.experiments.own_code import UserCode, try_out
 from hyperstrip.experiments.records import (
     Checkpoint,
     Record,
@@ -59,6 +59,7 @@ def sweep(
     jobs: int = 1,
     scheduler: str | None = None,
     progress: bool = True,
+    train: bool = True,
     given: Mapping[str, Any] | None = None,
 ) -> list[Record]:
     """The records of these runs, training in the given order those that have none.
@@ -72,12 +73,12 @@ def sweep(
     if not scheduler:
         existing_device(device)
     with new_tensors_on_cpu(), ExitStack() as stack:
-        kit = Kit.of(specs, given)
+        user_code = UserCode.of(specs, given)
         recorded = {record.spec for record in find_records(runs_dir, specs)}
-        owed = [spec for spec in specs if spec not in recorded]
+        owed = [spec for spec in specs if train and spec not in recorded]
         on_gpu = setup.device != "cpu"
         apart = owed and (scheduler or jobs > 1 and (len(owed) > 1 or on_gpu))
-        workers, sent = THIS_PROCESS, pack(kit) if apart else kit
+        workers, sent = THIS_PROCESS, pack(user_code) if apart else user_code
         if apart:
             pool = cluster_workers(scheduler) if scheduler else local_workers(min(jobs, len(owed)))
             workers = stack.enter_context(pool)
@@ -88,7 +89,7 @@ def sweep(
             task = try_kinds, sent, kinds, setup.device
             found = workers.submit(workers.names()[0], *task).result()
         else:
-            found = [try_out(kit, kind, setup.device) for kind in kinds]
+            found = [try_out(user_code, kind, setup.device) for kind in kinds]
         now = {key: value for prints in found for key, value in prints.items()}
         if owed and now:
             stack.enter_context(claiming(runs_dir, now))
@@ -127,13 +128,13 @@ class _Sweep(ExitStack):
             refuse_changes([checkpoint.record], self.prints[spec], self.runs_dir / "checkpoints")
         return checkpoint
 
-    def run(self, workers: Workers, setup: Setup, kit: Kit | bytes) -> None:
+    def run(self, workers: Workers, setup: Setup, user_code: UserCode | bytes) -> None:
         """A run stays with one worker, since its model may hold more than a checkpoint does."""
         running: dict[Future[bytes | None], tuple[str, Order]] = {}
 
-        def submit(name: str, spec: RunSpec, state: bytes | None, with_kit: bool = False) -> None:
+        def submit(name: str, spec: RunSpec, state: bytes | None, with_code: bool = False) -> None:
             order = Order(self.name, spec, setup, self.prints[spec], state)
-            future = workers.submit(name, advance, order, kit if with_kit else None)
+            future = workers.submit(name, advance, order, user_code if with_code else None)
             running[future] = name, order
 
         while self.waiting or running:
@@ -151,7 +152,7 @@ class _Sweep(ExitStack):
                 (name, order), state = running.pop(future), future.result()
                 spec = order.spec
                 if state is None:
-                    submit(name, spec, order.state, with_kit=True)
+                    submit(name, spec, order.state, with_code=True)
                     continue
                 write_atomically(checkpoint_path(self.runs_dir, spec), state)
                 checkpoint = Checkpoint.from_bytes(state)

@@ -103,5 +103,6 @@ TASKS = {
 def load_data(task: Task, backbone: str | None, setup: Setup) -> tuple[Split, Split]:
     """The two splits on the device, where they stay between epochs."""
     device = hardware.find_device(setup.device)
-    train, test = task.load(backbone, setup)
-    return train.to(device), test.to(device)
+    with hardware.plain_float32(), hardware.explaining_a_full_gpu():
+        train, test = task.load(backbone, setup)
+        return train.to(device), test.to(device)

@@ -16,7 +16,7 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware
 from hyperstrip.experiments.fingerprints import unsaved_state
 from hyperstrip.experiments.hardware import generator, seeded
-from hyperstrip.experiments.own_code import Kit
+from hyperstrip.experiments.own_code import UserCode
 from hyperstrip.experiments.records import Checkpoint, Epoch, Record, stored
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.models import ConvTrunk, new_optimizer
@@ -30,11 +30,11 @@ class Run:
         spec: RunSpec,
         data: tuple[Split, Split],
         before: Checkpoint | None = None,
-        kit: Kit | None = None,
+        user_code: UserCode | None = None,
     ) -> None:
         self.spec, (self.train, self.test) = spec, data
-        self.device, self.kit = self.train.labels.device, kit or Kit({}, {})
-        self.classes = self.kit.tasks[spec.dataset].classes
+        self.device, self.user_code = self.train.labels.device, user_code or UserCode({}, {})
+        self.classes = self.user_code.tasks[spec.dataset].classes
         self._start(before if before and before.whole else None)
 
     @hardware.repeatable()
@@ -44,7 +44,7 @@ class Run:
         with seeded(spec.seed, "test"):
             first = self.train.inputs[:2].clone()
         self.shape, self.strip = first.shape[1:], _Strip()
-        self.model = self.kit.model(spec, self.shape, self.device, self.strip.watch)
+        self.model = self.user_code.model(spec, self.shape, self.device, self.strip.watch)
         if any(map(nn.parameter.is_lazy, self.model.parameters())):
             with seeded(spec.seed, "weights", 1, self.device), torch.no_grad():
                 self.model.eval()(first)

@@ -25,7 +25,7 @@ import cloudpickle
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware
 from hyperstrip.experiments.fingerprints import Fingerprints
-from hyperstrip.experiments.own_code import Kit, blaming, try_out
+from hyperstrip.experiments.own_code import UserCode, blaming, try_out
 from hyperstrip.experiments.records import Checkpoint
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.tasks import Setup, load_data
@@ -126,7 +126,7 @@ class Order:
 
 @dataclass
 class _Kept:
-    kit: Kit | None = None
+    user_code: UserCode | None = None
     runs: dict[RunSpec, tuple[Run, bytes]] = field(default_factory=dict)  # with the last checkpoint
 
 
@@ -137,32 +137,35 @@ def _kept_for(sweep: str) -> _Kept:
 
 def forget(sweep: str) -> None:
     kept = _kept_for(sweep)
-    kept.kit, kept.runs = None, {}
+    kept.user_code, kept.runs = None, {}
 
 
-def _unpacked(kit: Kit | bytes) -> Kit:
+def _unpacked(user_code: UserCode | bytes) -> UserCode:
     with blaming("on a worker, loading your code and data"):
-        return pickle.loads(kit) if isinstance(kit, bytes) else kit
+        return pickle.loads(user_code) if isinstance(user_code, bytes) else user_code
 
 
-def try_kinds(kit: Kit | bytes, kinds: Iterable[RunSpec], device: str) -> list[Fingerprints]:
+def try_kinds(
+    user_code: UserCode | bytes, kinds: Iterable[RunSpec], device: str
+) -> list[Fingerprints]:
     hardware.find_device(device)
-    kit = _unpacked(kit)
-    return [try_out(kit, kind, device) for kind in kinds]
+    user_code = _unpacked(user_code)
+    return [try_out(user_code, kind, device) for kind in kinds]
 
 
-def advance(order: Order, kit: Kit | bytes | None) -> bytes | None:
-    """The next checkpoint; or None, if this worker has not been sent the sweep's kit yet."""
+def advance(order: Order, user_code: UserCode | bytes | None) -> bytes | None:
+    """The next checkpoint; or None, if this worker still lacks the sweep's code and data."""
     kept, spec = _kept_for(order.sweep), order.spec
-    if kept.kit is None:
-        if kit is None:
+    if kept.user_code is None:
+        if user_code is None:
             return None
-        kept.kit = _unpacked(kit)
+        kept.user_code = _unpacked(user_code)
     run, state = kept.runs.pop(spec, (None, None))
     if run is None or state != order.state:
-        with hardware.plain_float32(), hardware.explaining_a_full_gpu():
-            data = load_data(kept.kit.tasks[spec.dataset], spec.backbone, order.setup)
-        run = Run(spec, data, Checkpoint.from_bytes(order.state) if order.state else None, kept.kit)
+        data = load_data(kept.user_code.tasks[spec.dataset], spec.backbone, order.setup)
+        run = Run(
+            spec, data, Checkpoint.from_bytes(order.state) if order.state else None, kept.user_code
+        )
     checkpoint = run.train_epoch()
     record = replace(checkpoint.record, fingerprints=order.fingerprints)
     state = replace(checkpoint, record=record).to_bytes()
@@ -171,13 +174,13 @@ def advance(order: Order, kit: Kit | bytes | None) -> bytes | None:
     return state
 
 
-def pack(kit: Kit) -> bytes:
+def pack(user_code: UserCode) -> bytes:
     """Modules in the working directory, or beside the user's code, travel whole.
 
     A worker may lack them, or find that they have been edited since.
     """
     homes = {Path.cwd()}
-    for code in kit.code.values():
+    for code in user_code.factories.values():
         homes |= {
             path.parent for path in _file_of(sys.modules.get(getattr(code, "__module__", "")))
         }
@@ -197,7 +200,7 @@ def pack(kit: Kit) -> bytes:
         for module in local:
             cloudpickle.register_pickle_by_value(module)
         with blaming("several jobs need your code and data pickled, which"):
-            return cloudpickle.dumps(Kit(kit.code, kit.data))
+            return cloudpickle.dumps(UserCode(user_code.factories, user_code.data))
     finally:
         for module in local:
             cloudpickle.unregister_pickle_by_value(module)

@@ -1,4 +1,6 @@
-"""The last check of a result: against the model's own forward pass, at points all over the box."""
+"""Refusals: of a result that misses the model's own forward pass, and of work past its limit."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -10,6 +12,12 @@ from hyperstrip.support.arrays import Floats, Ints, Mask
 #: Errors are allowed for generously, which can take two close classes for tied ones. So if the
 #: classes come out wrong, they are compared again within these shares of their errors.
 TIE_SHARES = (1.0, 2**-6, 2**-12)
+#: How far a map may miss an output: as shares of that output's range, of the range of all outputs,
+#: and of the largest of them.
+_OF_ITS_RANGE, _OF_ALL_RANGES, _OF_THE_LARGEST = 1e-6, 1e-4, 1e-12
+_LEAST_GAP_IN_ERRORS = 1e3
+#: An estimate needs this many samples, and must lie this many standard errors above its limit.
+_FEWEST_SAMPLES, _SURE = 6, 4
 _CURE = "Try a smaller box, or rescale the model."
 
 
@@ -27,10 +35,10 @@ def check_values(values: Floats, errors: Floats, samples: Samples) -> None:
     explained = MARGIN * (errors + samples.errors)
     # Rounding can explain any miss in a steep enough network, but that makes no map of it.
     typical = np.sort(samples.errors, 0)[len(values) // 2]
-    small = 1e-6 * np.ptp(samples.outputs, axis=0) + 4 * typical
+    small = _OF_ITS_RANGE * np.ptp(samples.outputs, axis=0) + 4 * typical
     if whole := np.ptp(samples.outputs):
-        small = np.minimum(small, 1e-4 * whole)
-    small += 1e-12 * abs(samples.outputs).max(initial=1)
+        small = np.minimum(small, _OF_ALL_RANGES * whole)
+    small += _OF_THE_LARGEST * abs(samples.outputs).max(initial=1)
     if not (misses <= np.minimum(explained, small)).all():
         raise beyond_float64(f"its map misses its forward pass by up to {misses.max():.2g}")
 
@@ -47,7 +55,9 @@ def _scores(samples: Samples) -> tuple[Floats, Floats]:
 def check_gaps(samples: Samples) -> None:
     scores, errors = _scores(samples)
     typical = np.sort(errors[np.arange(len(scores)), scores.argmax(1)])[len(scores) // 2]
-    if (gap := np.ptp(scores, axis=1).max()) > 0 and np.ptp(scores) < 1e3 * typical:
+    if (gap := np.ptp(scores, axis=1).max()) > 0 and np.ptp(
+        scores
+    ) < _LEAST_GAP_IN_ERRORS * typical:
         raise beyond_float64(
             f"its logits differ by {gap:.2g} at most, and rounding may move them by {typical:.2g}"
         )
@@ -69,3 +79,19 @@ def disagreement(wrong: Mask) -> HyperstripError:
 
 def lost_boundary() -> HyperstripError:
     return beyond_float64("rounding hides where its boundary runs")
+
+
+def surely_too_many(counts: Iterable[float], expected: float) -> bool:
+    """Whether fair samples show that a job is past its limit, at which their mean is `expected`.
+
+    It takes no more of them than it needs.
+    """
+    seen: list[float] = []
+    for count in counts:
+        seen.append(count)
+        if len(seen) >= _FEWEST_SAMPLES:
+            excess = np.mean(seen) - expected
+            error = np.sqrt(max(float(np.var(seen, ddof=1)), expected) / len(seen))
+            if not -error < excess < _SURE * error:
+                return bool(excess > 0)
+    return False

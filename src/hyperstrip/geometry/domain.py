@@ -1,5 +1,6 @@
 """The part of input space that is mapped: a box, on a plane, whose features may have names."""
 
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from hyperstrip.support.arrays import Floats, without_tensors
 _SMALLEST_SIDE, _LARGEST_COORDINATE = 1e-100, 1e100
 # Farther from the origin than this many sides, too few digits are left to draw with.
 _FARTHEST = 1e10
+# Three samples lie on one line if the third is this near it, as a share of its way along it.
+_IN_LINE = 1e-12
 
 
 def as_floats(values: Any, name: str) -> Floats:
@@ -140,7 +143,7 @@ class Plane:
         """
         origin, second, third = _same_shape(a=a, b=b, c=c)
         q, r = np.linalg.qr(np.column_stack([(second - origin).ravel(), (third - origin).ravel()]))
-        if len(r) < 2 or not r[0, 0] or abs(r[1, 1]) <= 1e-12 * abs(r[0, 1]):
+        if len(r) < 2 or not r[0, 0] or abs(r[1, 1]) <= _IN_LINE * abs(r[0, 1]):
             raise HyperstripError("the three samples lie on one line, so they fix no plane")
         u, v = (q * np.sign(np.diag(r))).T
         plane = cls(origin, u.reshape(origin.shape), v.reshape(origin.shape))
@@ -312,3 +315,23 @@ def place_of(feature: str | int, features: Sequence[str] | None, count: int) -> 
         return features.index(spelt)
     name = "a feature's position" + ("" if features else " (the row has no names)")
     return parsing.whole(feature, name, least=-count, most=count - 1) % count
+
+
+def coordinates_of(X: Any, plane: Plane | None) -> Floats:
+    """Two columns are coordinates, and more are whole inputs."""
+    if plane and plane.names and plane.features and names_in(X):
+        return as_points(in_order(X, plane.names, "X"))
+    if plane and (plane.features and set(plane.features) <= set(names_in(X) or ())):
+        return plane.project(X)
+    array = as_floats(X, "X")
+    if plane is None or array.shape[1:] == (2,) or array.shape == (2,):
+        if plane and plane.origin.size == 2 and (plane.embed(np.eye(3, 2)) != np.eye(3, 2)).any():
+            warnings.warn(
+                "X is taken as coordinates; for inputs, pass plane.project(X)", stacklevel=3
+            )
+        return as_points(array)
+    return plane.project(array[None] if array.shape == plane.origin.shape else X)
+
+
+def axis_names(plane: Plane | None) -> tuple[str, str] | None:
+    return plane.names if plane else None

@@ -16,30 +16,37 @@ the point could have reached it.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Bend, Linear, Network
 from hyperstrip.network.stages import RELATIVE
 from hyperstrip.network.vectors import LANES, aligned, multiplier
 from hyperstrip.support.arrays import Floats, Ints
-from hyperstrip.support.compiling import compiled, inner
+from hyperstrip.support.compiling import compiled, inner, trailing_zeros
 
 BLOCK = 16
 #: The columns of `blocks`. A bend's has no terms; its source is a slot, and its place a neuron.
 SLOT, SIZE, TERMS, WIDTH, SOURCE, PLACE = range(6)
+#: The rows of `constants`: the bias, the error's floor, and that error's two phases.
+BIAS, FLOOR, PHASE_1, PHASE_2 = range(4)
+#: The first rows of the two breakpoints, three slopes and three intercepts in `functions`.
+BREAKPOINT, SLOPE, INTERCEPT = 0, 2, 5
+#: The rows of `neurons`: the slot of its input, its block, and its bend's turn among all.
+INPUT, OWN_BLOCK, LAYER = range(3)
 
 
 class Program(NamedTuple):
+    """A network in flat arrays."""
+
     dimensions: int
     blocks: Ints  # a linear block's source indexes `reads`, and its place `weights`
     first_reader: Ints  # block -> where its readers start in `readers`
     readers: Ints
     reads: Any
     weights: Floats
-    constants: Floats  # (4, slots): the bias, the error's floor, and its two phases
-    functions: Floats  # (8, neurons): two breakpoints, three slopes and three intercepts
-    neurons: Ints  # (3, neurons): the slot of its input, its block, and its bend's turn
+    constants: Floats  # (4, slots)
+    functions: Floats  # (8, neurons)
+    neurons: Ints  # (3, neurons)
     classes: Ints  # the slots of the scores; a single output is class 1's, against zero
     tie_share: float = 1.0  # of their errors, within which two scores are tied
 
@@ -53,10 +60,10 @@ def compile_network(network: Network) -> Program:
     functions, neurons = [np.zeros((8, 0))], [np.zeros((3, 0), np.int64)]
     for node, step in enumerate(network.steps, 1):
         own = constants[:, starts[node] : starts[node + 1]]
-        own[1], own[2:] = rounding.floor(step), rounding.phases(node, step.size)
+        own[FLOOR], own[PHASE_1:] = rounding.floor(step), rounding.phases(node, step.size)
         slots = np.concatenate([np.arange(*starts[n : n + 2]) for n in step.inputs])
         if isinstance(step, Linear):
-            own[0], (groups, terms, width) = step.bias, step.weight.shape
+            own[BIAS], (groups, terms, width) = step.bias, step.weight.shape
             rows = np.arange(0, len(step.reads), BLOCK if width == 1 else 1)
             weight = np.resize(step.packed, step.reads.shape) if width == 1 else step.packed
             source = sum(map(len, reads)) + rows * terms
@@ -134,6 +141,8 @@ _multiply_4, _multiply_5 = multiplier(4), multiplier(5)
 
 
 class Cell(NamedTuple):
+    """The affine maps of all values, around a point that moves."""
+
     pose: Floats
     maps: Floats  # (5, slots)
     nonzero: Any  # for each slot, whether any of its rows is
@@ -185,8 +194,11 @@ def is_positive(cell: Any, value: float, dx: float, dy: float, error: float) -> 
 def postpone(program: Any, cell: Any, neuron: int) -> None:
     """Note how far the point can move before this neuron needs another look."""
     n = _u(neuron)
-    value, dx, dy, error = read(cell, program.neurons[0, n])
-    gap = min(abs(value - program.functions[0, n]), abs(value - program.functions[1, n]))
+    value, dx, dy, error = read(cell, program.neurons[INPUT, n])
+    gap = min(
+        abs(value - program.functions[BREAKPOINT, n]),
+        abs(value - program.functions[BREAKPOINT + 1, n]),
+    )
     steepness = abs(dx) + abs(dy)
     due = cell.pose[ODOMETER] + (gap - 2 * error) / steepness if steepness > error else np.inf
     cell.due[n], cell.soonest[n // _u(GROUP)] = due, min(due, cell.soonest[n // _u(GROUP)])
@@ -218,7 +230,7 @@ def settle(program: Any, cell: Any) -> None:
             soonest = np.inf
             for neuron in range(group * GROUP, min(len(cell.due), (group + 1) * GROUP)):
                 if cell.due[neuron] <= cell.pose[ODOMETER]:
-                    _mark(cell, program.neurons[1, neuron])
+                    _mark(cell, program.neurons[OWN_BLOCK, neuron])
                 else:
                     soonest = min(soonest, cell.due[neuron])
             cell.soonest[group] = soonest
@@ -255,14 +267,14 @@ def _bend(program: Any, cell: Any, block: int) -> None:
         n, s = first + j, source + j
         dx, dy, error = maps[DX, s], maps[DY, s], abs(maps[ERROR_1, s]) + abs(maps[ERROR_2, s])
         value = maps[CONSTANT, s] + dx * pose[X] + dy * pose[Y]
-        low, high = value - functions[0, n], value - functions[1, n]
+        low, high = value - functions[BREAKPOINT, n], value - functions[BREAKPOINT + 1, n]
         gap, steepness, piece = min(abs(low), abs(high)), abs(dx) + abs(dy), (low > 0) + (high > 0)
         if gap <= error:
             piece = is_positive(cell, low, dx, dy, error) + is_positive(cell, high, dx, dy, error)
-        slope = functions[_u(2 + piece), n]
+        slope = functions[_u(SLOPE + piece), n]
         for row in range(5):
             fresh[row, j] = slope * maps[row, s]
-        fresh[CONSTANT, j] += functions[_u(5 + piece), n]
+        fresh[CONSTANT, j] += functions[_u(INTERCEPT + piece), n]
         due = pose[ODOMETER] + (gap - 2 * error) / steepness if steepness > error else np.inf
         cell.pieces[n], cell.due[n] = piece, due
         cell.soonest[n // _u(GROUP)] = min(due, cell.soonest[n // _u(GROUP)])
@@ -278,12 +290,18 @@ def _sums(program: Any, cell: Any, block: int) -> None:
     )
     terms = _u(blocks[block, TERMS])
     for j in range(_u(blocks[block, SIZE])):
-        a, b, c, d, e = program.constants[0, first + j], 0.0, 0.0, 0.0, 0.0
+        a, b, c, d, e = program.constants[BIAS, first + j], 0.0, 0.0, 0.0, 0.0
         for k in range(j * terms, j * terms + terms):
             s, w = _u(program.reads[source + k]), program.weights[place + k]
-            a, b, c = a + w * maps[0, s], b + w * maps[1, s], c + w * maps[2, s]
-            d, e = d + w * maps[3, s], e + w * maps[4, s]
-        fresh[0, j], fresh[1, j], fresh[2, j], fresh[3, j], fresh[4, j] = a, b, c, d, e
+            a, b, c = a + w * maps[CONSTANT, s], b + w * maps[ERROR_1, s], c + w * maps[ERROR_2, s]
+            d, e = d + w * maps[DX, s], e + w * maps[DY, s]
+        fresh[CONSTANT, j], fresh[ERROR_1, j], fresh[ERROR_2, j], fresh[DX, j], fresh[DY, j] = (
+            a,
+            b,
+            c,
+            d,
+            e,
+        )
 
 
 @inner
@@ -299,8 +317,8 @@ def _product(program: Any, cell: Any, block: int) -> None:
             live[0, _u(found)], live[1, _u(found)] = reads[at + bit], start + np.int64(bit)
             found, mask = found + 1, mask & (mask - _u(1))
     for j in range(_u(blocks[block, SIZE])):
-        fresh[0, j] = program.constants[0, first + j]
-        fresh[1, j] = fresh[2, j] = fresh[3, j] = fresh[4, j] = 0
+        fresh[CONSTANT, j] = program.constants[BIAS, first + j]
+        fresh[ERROR_1, j] = fresh[ERROR_2, j] = fresh[DX, j] = fresh[DY, j] = 0
     for at in range(0, blocks[block, WIDTH], LANES):
         where = found, blocks[block, PLACE] + at * blocks[block, TERMS], at
         if program.dimensions == 1:
@@ -330,8 +348,16 @@ def _store(program: Any, cell: Any, block: int, afresh: bool) -> bool:
     for j in range(size):
         s = first + j
         error = (
-            RELATIVE * (abs(fresh[0, j]) + abs(fresh[3, j]) + abs(fresh[4, j])) + constants[1, s]
+            RELATIVE * (abs(fresh[CONSTANT, j]) + abs(fresh[DX, j]) + abs(fresh[DY, j]))
+            + constants[FLOOR, s]
         )
-        one, two = fresh[1, j] + error * constants[2, s], fresh[2, j] + error * constants[3, s]
-        maps[1, s], maps[2, s], cell.nonzero[s] = one, two, error + abs(one) + abs(two) != 0
+        one, two = (
+            fresh[ERROR_1, j] + error * constants[PHASE_1, s],
+            fresh[ERROR_2, j] + error * constants[PHASE_2, s],
+        )
+        maps[ERROR_1, s], maps[ERROR_2, s], cell.nonzero[s] = (
+            one,
+            two,
+            error + abs(one) + abs(two) != 0,
+        )
     return True

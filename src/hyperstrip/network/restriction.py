@@ -13,7 +13,7 @@ import numpy as np
 
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Bend, Linear, Network, Step
-from hyperstrip.network.stages import stages
+from hyperstrip.network.stages import Errors, stages
 from hyperstrip.support.arrays import Floats
 
 _MOST_VALUES = 2**25  # symbols times the width of a state
@@ -45,7 +45,7 @@ def restrict(network: Network) -> Network:
         count = symbols.shape[1]
         if count * neurons > 2 * most_symbols * passed > 0 or count * stage.width > _MOST_VALUES:
             return network
-        state, bend = stage.advance(state, _ONLY_ROW, visit=visit), stage.next_bend
+        state, bend = stage.advance(state, _ONLY_ROW, errors=Errors(visit)), stage.next_bend
         if bend is None:
             steps.append(_combination(nodes, state[0]))
             break

@@ -14,13 +14,23 @@ import numpy as np
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.network.graph import Bend, Linear, Network, Step
-from hyperstrip.network.stages import RELATIVE, Stage, add_errors, stages
+from hyperstrip.network.stages import (
+    OF_GRADIENT,
+    OF_VALUE,
+    RELATIVE,
+    Errors,
+    Stage,
+    add_errors,
+    stages,
+)
 from hyperstrip.support.arrays import Floats
 
 #: What RELATIVE is for a step's result, this is for the constants that were folded into a bias.
 FOLDED = 2.0**-49
 #: A check allows this many times an error, since random errors can nearly cancel.
 MARGIN = 32
+#: Beyond this, the sum of a few values could overflow.
+_LARGEST = 1e300
 
 
 @lru_cache(maxsize=1024)
@@ -36,17 +46,25 @@ def floor(step: Step) -> Floats:
     )
 
 
-def add_value_errors(network: Network, node: int, values: Floats) -> None:
-    """A stage's visitor, for the channels (value, error, error)."""
-    step, size = network.steps[node - 1], values.shape[2]
-    add_errors(values, (0, 0), RELATIVE, floor(step), phases(node, size))
+def value_errors(network: Network) -> Errors:
+    """For the channels (value, error, error)."""
+
+    def add(node: int, values: Floats) -> None:
+        step, size = network.steps[node - 1], values.shape[2]
+        add_errors(values, (0, 0), RELATIVE, floor(step), phases(node, size))
+
+    return Errors(add, OF_VALUE)
 
 
-def add_gradient_errors(network: Network, node: int, values: Floats) -> None:
-    """The same for (value, d/dx, d/dy, error, error). Biases add no error to a gradient."""
-    step, size = network.steps[node - 1], values.shape[2]
-    blur = np.zeros(size) + (step.gradient_blur if isinstance(step, Linear) else 0)
-    add_errors(values, (1, 2), RELATIVE, blur, phases(node, size))
+def gradient_errors(network: Network) -> Errors:
+    """For the channels (value, d/dx, d/dy, error, error). Biases add no error to a gradient."""
+
+    def add(node: int, values: Floats) -> None:
+        step, size = network.steps[node - 1], values.shape[2]
+        blur = np.zeros(size) + (step.gradient_blur if isinstance(step, Linear) else 0)
+        add_errors(values, (1, 2), RELATIVE, blur, phases(node, size))
+
+    return Errors(add, OF_GRADIENT)
 
 
 def error_of(values: Floats) -> Floats:
@@ -64,9 +82,9 @@ def with_errors(points: Floats) -> Floats:
 def evaluate(network: Network, points: Floats, errors: bool) -> Floats:
     """(points, channels, outputs): the values, and if wanted their two errors."""
     state = with_errors(points)[:, : 3 if errors else 1].copy()
-    visit = partial(add_value_errors, network) if errors else None
+    carried = value_errors(network) if errors else None
     for stage in stages(network):
-        state = stage.advance(state, np.arange(len(points)), visit=visit)
+        state = stage.advance(state, np.arange(len(points)), errors=carried)
     return state
 
 
@@ -85,11 +103,13 @@ def measure(network: Network, points: Floats) -> Measurement:
     state, bounds = with_errors(np.concatenate([points, points[-1:]])), []
     rows = np.arange(len(state))
     for depth, stage in enumerate(stages(network), 1):
-        state = stage.advance(state, rows, visit=partial(_visit, stage, state[-1]))
-        if not (abs(state[:-1]) < 1e300).all():
+        state = stage.advance(
+            state, rows, errors=Errors(partial(_visit, stage, state[-1]), OF_VALUE)
+        )
+        if not (abs(state[:-1]) < _LARGEST).all():
             raise HyperstripError(f"the values of affine layer {depth} overflow float64 on the box")
         size = stage.next_bend.size if stage.next_bend else None
-        bounds.append(np.fmin(error_of(state[..., :size]).max(0), 1e300))
+        bounds.append(np.fmin(error_of(state[..., :size]).max(0), _LARGEST))
     return Measurement(state[:-1, 0], error_of(state[:-1]), bounds)
 
 
@@ -99,7 +119,7 @@ def _visit(stage: Stage, last_before: Floats, node: int, values: Floats) -> None
     if not isinstance(step, Linear):
         steepest = np.maximum(step.slopes.max(0), -step.slopes.min(0))
         values[-1, 1:] = steepest * last_before[1:, : step.size]
-    add_value_errors(stage.network, node, values)
+    value_errors(stage.network).add(node, values)
 
 
 _UNIT = 2.0**-24  # the largest relative error of one rounding
@@ -111,9 +131,13 @@ _MAP, _ERRORS, _SIGNATURE = slice(3), slice(3, -1), -1
 
 @dataclass(frozen=True, eq=False)
 class Float32Errors:
-    """Its channels are the map (1, x, y), the directions of a, b and c, and a signature.
+    """How far the model's own float32 pass may stray from a cell's affine map.
 
-    Two outputs have one signature if they weigh each neuron alike. They then round alike.
+    The method is the same, but the errors depend on the point and not on the box. At the offset
+    (dx, dy) from the anchor, an output is off by at most ``a + b |dx| + c |dy|``.
+
+    The channels are the map (1, x, y), the directions of a, b and c, and a signature. Two outputs
+    have one signature if they weigh each neuron alike. They then round alike.
     """
 
     network: Network
@@ -130,8 +154,8 @@ class Float32Errors:
         state[_SIGNATURE] = np.cos([1, 2])
         return state
 
-    def visit(self, node: int, values: Floats) -> None:
-        """A stage's visitor, which adds the errors of one step."""
+    def add(self, node: int, values: Floats) -> None:
+        """Add the errors of one step."""
         bends = isinstance(self.network.steps[node - 1], Bend)
         directions = np.random.default_rng(node).normal(size=(_DIRECTIONS, values.shape[2]))
         directions /= np.linalg.norm(directions, axis=0)

@@ -14,19 +14,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hyperstrip.network.graph import Bend, Linear, Network
 from hyperstrip.network.vectors import LANES, multiplier
 from hyperstrip.support.arrays import Floats, Ints
-from hyperstrip.support.compiling import compiled, inner
+from hyperstrip.support.compiling import compiled, inner, trailing_zeros
 
 _NONE = np.empty((0, 0))
 #: Is shown each node's number and new values, which it may change.
 Visitor = Callable[[int, Floats], None]
+#: What the last two channels are the errors of. A bend treats each kind in its own way.
+OF_NOTHING, OF_VALUE, OF_GRADIENT = range(3)
+
+
+class Errors(NamedTuple):
+    """How errors go through a stage."""
+
+    add: Visitor
+    of: int = OF_NOTHING
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +70,7 @@ class Stage:
         *,
         out: Floats | None = None,
         places: Floats | None = None,
-        visit: Visitor | None = None,
+        errors: Errors | None = None,
     ) -> Floats:
         """The next state of before[rows]; both are (points, channels, columns).
 
@@ -71,19 +79,20 @@ class Stage:
         shape = len(rows), before.shape[1]
         out = np.empty((*shape, self.width)) if out is None else out
         values = {node: before[rows, :, columns] for node, columns in self.carried.items()}
-        fused = self._fused if shape[1] == 1 and not visit else None
+        fused = self._fused if shape[1] == 1 and not errors else None
         for node in self.nodes[1 if fused else 0 :]:
             step = self.network.steps[node - 1]
             result = out if self.state == (node,) else np.empty((*shape, step.size))
             if isinstance(step, Bend):
-                bend(before, rows, step.function, _NONE if places is None else places, result)
+                at, kind = _NONE if places is None else places, errors.of if errors else OF_NOTHING
+                bend(before, rows, step.function, at, kind, result)
             elif fused and node == self.nodes[1]:
                 linear(before, step.reads, step.packed, step.bias, result, rows, fused.function)
             else:
                 x = _join([values[source] for source in step.inputs])
                 linear(x, step.reads, step.packed, step.bias, result, rows[:0], (_NONE,) * 3)
-            if visit:
-                visit(node, result)
+            if errors:
+                errors.add(node, result)
             values[node] = result
         if values[self.state[0]] is not out:
             np.concatenate([values[node] for node in self.state], 2, out)
@@ -201,14 +210,14 @@ def _nonzero_columns(gains: Any, live: Any) -> int:
 
 
 @compiled
-def bend(z: Any, rows: Any, function: Any, places: Any, out: Any) -> None:
+def bend(z: Any, rows: Any, function: Any, places: Any, errors_of: int, out: Any) -> None:
     """A Bend of the first columns of z[rows].
 
-    If there are places, the channels are affine maps, (1, x, y), perhaps with the gradient's
-    errors, and each row's pieces are those that hold at its place.
-    If not, three channels are a value and its errors.
+    If there are places, the first channels are affine maps, (1, x, y), and each row's pieces are
+    those that hold at its place.
     """
     (channels, size), (breakpoints, slopes, intercepts) = out.shape[1:], function
+    first, second = channels - 2, channels - 1  # of errors
     slope, intercept, here = np.empty(size), np.empty(size), np.empty(size)
     for n in range(len(rows)):
         row = _u(rows[n])
@@ -227,23 +236,29 @@ def bend(z: Any, rows: Any, function: Any, places: Any, out: Any) -> None:
         for channel in range(1, channels):
             for j in range(size):
                 out[n, channel, j] = slope[j] * z[row, channel, j]
-        if channels == 5 and places.shape[1]:
+        if errors_of == OF_GRADIENT:
             # A gradient that is all error gets a direction of its own, for the reason below.
             for j in range(size):
-                error = abs(out[n, 3, j]) + abs(out[n, 4, j])
+                error = abs(out[n, first, j]) + abs(out[n, second, j])
                 if abs(out[n, 1, j]) + abs(out[n, 2, j]) < error:
-                    error = np.hypot(out[n, 3, j], out[n, 4, j])
-                    out[n, 3, j], out[n, 4, j] = error * np.cos(j * j), error * np.sin(j * j)
-        if channels != 3 or places.shape[1]:
+                    error = np.hypot(out[n, first, j], out[n, second, j])
+                    out[n, first, j], out[n, second, j] = (
+                        error * np.cos(j * j),
+                        error * np.sin(j * j),
+                    )
+        if errors_of != OF_VALUE:
             continue
         # Within its error of a breakpoint a neuron may be on either side, whatever side its
         # twins are on. So its error is the steeper side's, in a direction of its own.
         for b in range(len(breakpoints)):
             for j in range(size):
-                error = abs(z[row, 1, j]) + abs(z[row, 2, j])
+                error = abs(z[row, first, j]) + abs(z[row, second, j])
                 if abs(here[j] - breakpoints[b, j]) < error:
                     error *= max(abs(slopes[b, j]), abs(slopes[b + 1, j]))
-                    out[n, 1, j], out[n, 2, j] = error * np.cos(j * j), error * np.sin(j * j)
+                    out[n, first, j], out[n, second, j] = (
+                        error * np.cos(j * j),
+                        error * np.sin(j * j),
+                    )
 
 
 @compiled

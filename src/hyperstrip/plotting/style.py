@@ -3,7 +3,6 @@
 import unicodedata
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -12,10 +11,11 @@ import numpy as np
 import shapely
 from matplotlib import font_manager, patheffects
 from matplotlib.axes import Axes
-from matplotlib.ft2font import FT2Font
+from matplotlib.colors import Colormap, to_rgb, to_rgba
 from matplotlib.patches import Patch
 from matplotlib.text import Text
 
+from hyperstrip.errors import HyperstripError
 from hyperstrip.support.arrays import Floats
 
 # Okabe and Ito's palette.
@@ -23,7 +23,8 @@ BLUE, SKY, VERMILION, GREEN = "#0072B2", "#56B4E9", "#D55E00", "#009E73"
 ORANGE, PURPLE, YELLOW = "#E69F00", "#CC79A7", "#F0E442"
 INK, GREY = "#222222", "#777777"
 
-_ACTIVATIONS = {
+#: Each activation's colour and line.
+LOOKS = {
     "relu": (BLUE, "-"),
     "leaky-relu": (SKY, "--"),
     "cone": (VERMILION, "-"),
@@ -58,7 +59,7 @@ STYLE: dict[Any, Any] = {
 
 
 def colour(activation: str, otherwise: str = GREY) -> str:
-    return _ACTIVATIONS.get(activation, (otherwise,))[0]
+    return LOOKS.get(activation, (otherwise,))[0]
 
 
 def class_colour(label: int) -> Any:
@@ -84,7 +85,10 @@ def write(text: Text, name: str) -> None:
 
 
 def no_font(letters: str) -> str:
-    return f"no installed font can draw {letters}. Install one that can, such as Noto's"
+    return (
+        f"no installed font can draw {letters}. Install one that can, such as Noto's, and delete "
+        f"matplotlib's list of fonts in {matplotlib.get_cachedir()}"
+    )
 
 
 def fonts_for(text: str) -> tuple[list[str], str]:
@@ -92,31 +96,23 @@ def fonts_for(text: str) -> tuple[list[str], str]:
     families = list(matplotlib.rcParams["font.family"])
     missing = "".join(c for c in dict.fromkeys(text) if c.isprintable())
     for family in families:
-        with suppress(ValueError):
-            path = font_manager.findfont(font_manager.FontProperties(family=[family]))
-            missing = _lacking(font_manager.get_font(path), missing)
+        missing = _lacking(family, missing)
     more, missing = _installed(missing) if missing else ((), "")
     return [*families, *more], missing
 
 
-def _lacking(font: FT2Font, letters: str) -> str:
+def _lacking(family: str, letters: str) -> str:
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties([family])))
     return "".join(letter for letter in letters if not font.get_char_index(ord(letter)))
 
 
 @cache
 def _installed(letters: str) -> tuple[tuple[str, ...], str]:
-    """Matplotlib's own list of fonts can be older than the font that was installed for this."""
-    families = []
-    for path in sorted(
-        font_manager.findSystemFonts(), key=lambda path: ("Regular" not in path, path)
-    ):
-        with suppress(RuntimeError, OSError):  # such as a font of bitmaps
-            font = FT2Font(path)
-            if (left := _lacking(font, letters)) != letters and "Last" not in font.family_name:
-                font_manager.fontManager.addfont(path)
-                families.append(font.family_name)
-                if not (letters := left):
-                    break
+    """Families from matplotlib's list of fonts that have these letters, and the letters left."""
+    families: list[str] = []
+    for family in sorted({font.name for font in font_manager.fontManager.ttflist}):
+        if letters and "Last" not in family and (left := _lacking(family, letters)) != letters:
+            families, letters = [*families, family], left
     return tuple(families), letters
 
 
@@ -149,3 +145,23 @@ def roomiest(region: Any, name: str, sides: Any, upright: bool = False) -> tuple
     stretch = np.multiply(sides, [1, length] if upright else [length, 1])
     radius = shapely.maximum_inscribed_circle(shapely.transform(region, lambda xy: xy / stretch))
     return stretch * radius.coords[0], radius.length
+
+
+def pale_colour(label: int) -> Any:
+    return 0.55 + 0.45 * np.array(to_rgb(class_colour(label)))
+
+
+def chosen_colours(colors: Any, classes: int) -> dict[int, Any]:
+    """A user's colours by class, from a dict of positions, a list or a colour map."""
+    try:
+        if isinstance(colors, str | Colormap):
+            scale = matplotlib.colormaps.get_cmap(colors)
+            listed = classes <= scale.N <= 20
+            colors = scale(range(scale.N) if listed else np.linspace(0, 1, classes))
+        if colors is None or isinstance(colors, dict):
+            return {label: to_rgba(colour) for label, colour in (colors or {}).items()}
+        if len(colors) < classes:
+            raise ValueError(f"the model has {classes} classes, not {len(colors)}")
+        return dict(enumerate(map(to_rgba, colors)))
+    except (ValueError, TypeError) as error:
+        raise HyperstripError(f"colors: {str(error).partition(';')[0]}") from error

@@ -36,9 +36,13 @@ _LINEAR = {
 }
 # So far along an axis, an affine step's constant is lost in rounding, and its slope is left.
 _FAR = 2.0**200
+# How far scikit-learn's own rounding may move an output, as a share of the largest.
+_OWN_ROUNDING = 1e-9
 
 
 class Estimator:
+    """A scikit-learn model, parted into its affine steps and its last one."""
+
     def __init__(self, model: Any, frame: Frame) -> None:
         searched = _kind(model) in ("GridSearchCV", "RandomizedSearchCV")
         self.model = model
@@ -79,7 +83,7 @@ class Estimator:
     def check(self, points: Floats, outputs: Floats, errors: Floats) -> None:
         """Compare outputs at these coordinates with the estimator's own."""
         inputs, slack = self.frame.embed(points), errors.max(1, keepdims=True)
-        slack = slack + 1e-9 * abs(outputs).max(initial=1)
+        slack = slack + _OWN_ROUNDING * abs(outputs).max(initial=1)
         scores = outputs if outputs.shape[1] > 1 else np.insert(outputs, 0, 0, axis=1)
         method = "predict" if self.names is None else "decision_function"
         if self.logits_of:

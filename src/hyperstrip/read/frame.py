@@ -7,7 +7,7 @@ import numpy as np
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.network.graph import Network
-from hyperstrip.network.stages import stages
+from hyperstrip.network.stages import RELATIVE, stages
 from hyperstrip.read import terms
 from hyperstrip.read.builder import Builder
 from hyperstrip.read.terms import Terms
@@ -65,7 +65,7 @@ def check_resolution(network: Network, frame: Frame, errors: Floats) -> None:
     them to meet, which is right for a network without biases, and wrong for one seen from too far
     away. errors are those of the outputs, at some points.
     """
-    if np.delete(errors, network.head.masked, 1).max() < 1e-5 * _SLIGHT:
+    if np.delete(errors, network.head.masked, 1).max() < RELATIVE * _SLIGHT / _SPECK / 10:
         return  # nothing is steep enough to change by _SLIGHT within a speck
     axes = np.eye(network.dimensions)
     steps = _SPECK * np.vstack([0 * axes[0], axes, -axes])

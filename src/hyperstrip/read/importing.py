@@ -57,14 +57,6 @@ class Imported:
     features: tuple[str, ...] | None = None  # the names of the model's inputs, if it knows them
 
 
-class _Fails(HyperstripError):
-    """The model does not run on such a batch."""
-
-
-class _Differs(HyperstripError):
-    """Two runs of the model differ."""
-
-
 def import_network(
     model: Model, frame: Frame, select: str | int | None = None, progress: bool = False
 ) -> Imported:
@@ -118,27 +110,15 @@ def _with_head(imported: Imported, **changes: Any) -> Imported:
 
 
 def _read(source: Source, frame: Frame, select: str | int | None) -> Imported:
-    """A batch of one is quickest, but some models need their own size, or more than one."""
-    try:
+    """A batch of one is quickest. Some models need their own size, or two rows, or a second run."""
+    with suppress(HyperstripError):
         return _Reader(source, frame, 1).read(select)
-    except HyperstripError as error:
-        first = error
-    try:
-        if source.batch not in (None, 1):
-            return _Reader(source, frame, source.batch or 1).read(select)
-        if isinstance(first, _Differs):  # perhaps the first run only filled a cache
-            return _Reader(source, frame, 1).read(select)
-        if isinstance(first, _Fails) and source.batch is None:
-            with suppress(_Fails):
-                return _Reader(source, frame, 2).read(select)
-        raise first
-    except (_Fails, _Differs) as error:
-        raise HyperstripError(str(error)) from error.__cause__
+    return _Reader(source, frame, source.batch or 2).read(select)
 
 
 @dataclass(frozen=True, eq=False)
 class _Reader:
-    """It follows the first row of a batch, and fills the others with a constant."""
+    """One reading of a model. It follows the first row of a batch; the others are constant."""
 
     source: Source
     frame: Frame
@@ -180,8 +160,8 @@ class _Reader:
         except Exception as error:
             place = place_of(reversed([*traceback.walk_tb(error.__traceback__)]), self.source)
             cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
-            raise _Fails(
-                f"{place} fails on an input of shape {tuple(x.shape)}: {cause}. {self.frame.cure}"
+            raise HyperstripError(
+                f"{place} fails on a batch of shape {tuple(x.shape)}: {cause}. {self.frame.cure}"
             ) from error
 
     def _choose(
@@ -213,7 +193,9 @@ class _Reader:
             result = self._run(Float64(self.source.copies, scores.left_off), torch.tensor(batch))
             output = dict(named_outputs(result)).get(name, torch.empty(0))
             if output.numel() != len(batch) * ours.shape[1]:
-                raise _Fails("the number of the model's outputs does not follow the batch size")
+                raise HyperstripError(
+                    "the number of the model's outputs does not follow the batch size"
+                )
             logits = output.detach().numpy().reshape(len(batch), -1) - scores.offset
             return np.where(np.isneginf(logits), MASKED, logits)
 
@@ -226,7 +208,7 @@ class _Reader:
 
         try:
             expected = in_batches(self.source.batch or len(inputs))
-        except _Fails:
+        except HyperstripError:
             expected = in_batches(self.source.batch or self.batch)
         if agrees(expected):
             return expected
@@ -237,7 +219,7 @@ class _Reader:
                 "the model mixes the rows of a batch: its outputs for one input depend on the "
                 "others, so it has no single map"
             )
-        raise _Differs(
+        raise HyperstripError(
             "the layers that were traced do not reproduce the model's own forward pass. It may be "
             "random, keep state between calls, or compute outside torch."
         )

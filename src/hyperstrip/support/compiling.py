@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from numba import njit
+from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 
 
 @cache

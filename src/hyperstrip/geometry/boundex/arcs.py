@@ -10,8 +10,22 @@ import shapely
 
 from hyperstrip.geometry import checks
 from hyperstrip.geometry.domain import Box
-from hyperstrip.geometry.skelex.walking import JUNCTION
+from hyperstrip.geometry.skelex.walking import (
+    HEADING,
+    JUNCTION,
+    LEFT,
+    POINT,
+    RIGHT,
+    SIDES,
+    STEEPNESS,
+)
+from hyperstrip.network.incremental import HEADING_X
 from hyperstrip.support.arrays import Floats, Ints
+
+#: The cosine above which two edges leave a junction in one direction.
+_SAME_WAY = 1 - 1e-6
+#: On the unit square, a face may have edges of another class if they are this short, or it is tiny.
+_STRAY_LENGTH, _SLIVER = 1e-6, 1e-9
 
 
 @dataclass(eq=False)
@@ -24,7 +38,7 @@ class Way:
 
     @property
     def classes(self) -> tuple[int, int]:
-        return int(self.edge[4]), int(self.edge[5])
+        return int(self.edge[LEFT]), int(self.edge[RIGHT])
 
 
 @dataclass(eq=False)
@@ -43,7 +57,9 @@ class Arc:
     leads: Floats  # (n - 1, 2): for each step, the last two columns of `walking.arc`'s corners
 
 
-class Atlas:
+class BoundaryGraph:
+    """The part of a boundary that has been found so far: its nodes, and the arcs between them."""
+
     def __init__(self, lines: int, reach: float) -> None:
         """There are `lines` numbers for each axis. Nodes within `reach` are one."""
         self.lines, self.reach = lines, reach
@@ -54,7 +70,7 @@ class Atlas:
 
     def add(self, kind: int, edges: Floats) -> Way:
         """Note these edges, which leave one point. Returns the first one's way."""
-        node, ways = self._node(kind, edges[0, :2]), []
+        node, ways = self._node(kind, edges[0, POINT]), []
         for edge in edges:
             known = (
                 way for way in node.ways if way not in ways and self._same(kind, way.edge, edge)
@@ -76,17 +92,17 @@ class Atlas:
         return node
 
     def _same(self, kind: int, a: Floats, b: Floats) -> bool:
-        if (a[4:] != b[4:]).any():
+        if (a[SIDES] != b[SIDES]).any():
             return False
         if kind == JUNCTION:
-            return bool(a[2:4] @ b[2:4] > 1 - 1e-6)
-        across = 2 + kind // self.lines
+            return bool(a[HEADING] @ b[HEADING] > _SAME_WAY)
+        across = HEADING_X + kind // self.lines
         return bool(a[across] * b[across] > 0)
 
     def connect(self, start: Way, corners: Floats, end: Way | None) -> None:
         """Note the arc that was walked from `start`, to `end` or to the border."""
         known = start.covered or (end is not None and end.covered)
-        start.covered, corners, leads = True, corners[:, :2], corners[:, 2:]
+        start.covered, corners, leads = True, corners[:, POINT], corners[:, STEEPNESS:]
         if end is not None:
             corners[-1], end.covered = end.node.point, True
         corners = np.vstack([start.node.point, corners])
@@ -103,7 +119,7 @@ class Atlas:
         An arc has the lower class on its left in just one direction.
         """
         self.ways = [way for way in self.ways if not way.covered]
-        return [way for way in self.ways if way.edge[4] < way.edge[5]] or list(self.ways)
+        return [way for way in self.ways if way.edge[LEFT] < way.edge[RIGHT]] or list(self.ways)
 
     def crossings(self) -> dict[int, list[tuple[float, int, int]]]:
         """For each line, (place, class before, class after), in the direction of its axis."""
@@ -111,7 +127,7 @@ class Atlas:
         for kind, nodes in self.nodes.items():
             axis = kind // self.lines
             for way in (way for node in nodes for way in node.ways if kind != JUNCTION):
-                if way.edge[2 + axis] > 0:
+                if way.edge[HEADING_X + axis] > 0:
                     left, right = way.classes
                     order = (left, right) if axis else (right, left)
                     result[kind].append((float(way.node.point[1 - axis]), *order))
@@ -157,7 +173,10 @@ def _faces(lines: list[Floats], arcs: list[Arc], box: Box) -> tuple[Any, Ints]:
             lengths.update({int(c): sizes[own == c].sum() for c in np.unique(own[own >= 0])})
         if lengths:
             (labels[index], _), *others = lengths.most_common()
-            if sum(length for _, length in others) > 1e-6 and face.area > 1e-9 * box.half.prod():
+            if (
+                sum(length for _, length in others) > _STRAY_LENGTH
+                and face.area > _SLIVER * box.half.prod()
+            ):
                 raise checks.lost_boundary()
     return faces, labels
 

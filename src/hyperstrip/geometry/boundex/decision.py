@@ -1,9 +1,11 @@
-"""The polygons on which each class wins."""
+"""BoundEx: from a skeleton, or from a model, to the polygons on which each class wins."""
 
 import json
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,16 +13,139 @@ import shapely
 from numpy.typing import ArrayLike
 
 from hyperstrip.errors import HyperstripError
+from hyperstrip.geometry import checks
+from hyperstrip.geometry.boundex.following import follow_boundary
+from hyperstrip.geometry.boundex.margins import margins_of_cells, margins_of_walk
+from hyperstrip.geometry.boundex.membership import Partition, partition_of
 from hyperstrip.geometry.boundex.nearest import Margins, nearest_points
-from hyperstrip.geometry.classes import class_names as class_names  # users import it from here
-from hyperstrip.geometry.classes import names_for, position
-from hyperstrip.geometry.domain import Box, Plane, as_floats, as_points, in_order
-from hyperstrip.geometry.result import Result
+from hyperstrip.geometry.classes import class_names, names_for, position, positions
+from hyperstrip.geometry.domain import (
+    Box,
+    Plane,
+    as_floats,
+    as_points,
+    axis_names,
+    coordinates_of,
+    frame_of,
+    in_order,
+    named_plane,
+)
+from hyperstrip.geometry.skelex.skeleton import Skeleton, skeleton_of
+from hyperstrip.geometry.skelex.walking import MAX_PIECES
+from hyperstrip.geometry.storage import Contents, Result, setting_of
 from hyperstrip.network.graph import Head
+from hyperstrip.read.importing import Imported, Model, import_network
+from hyperstrip.support import parsing
 from hyperstrip.support.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+MAX_PROBES = 1024
+_FEW_CELLS = 300_000
+
+
+def boundex(
+    skeleton: Skeleton | Model,
+    box: Any = None,
+    *,
+    plane: Plane | None = None,
+    select: str | int | None = None,
+    names: Sequence[str] | None = None,
+    probes: int = 64,
+    max_pieces: int = MAX_PIECES,
+    threads: int | None = None,
+    progress: bool = True,
+) -> "Decision":
+    """Find where each output is the largest. Ties go to the lowest class.
+
+    A single output means class 1 where it is positive, and class 0 elsewhere.
+
+    Given a model and a box in place of a skeleton, it follows the boundary and skips the other
+    cells, which puts whole planes of a CNN within reach. It starts wherever the class changes on
+    a lattice of forward passes. **An island that lies between those probes can be missed**, so
+    such a decision's ``complete`` is False. If rounding hides the way, as it can in a very steep
+    network, it makes the skeleton after all, where that is small enough.
+
+    :param skeleton: what :func:`skelex` returned, or a model that it would take. The other
+        arguments but ``names`` are for a model, and those not listed here mean what they do there.
+    :param probes: the lattice's points along each side, from 2 to 1,024.
+    :param max_pieces: stop with an error beyond this many pieces of boundary.
+
+    >>> from torch import nn
+    >>> from hyperstrip import skelex
+    >>> decision = boundex(skelex(nn.Identity(), box=((0, 2), (0, 2))))  # is x or y larger?
+    >>> decision.polygons[1].area
+    2.0
+    >>> decision.classify([[1.5, 0.5], [0.5, 1.5], [3, 3]]).tolist()
+    [0, 1, -1]
+    >>> round(boundex(nn.Identity(), box=((0, 2), (0, 2))).polygons[1].area, 9)
+    2.0
+    """
+    if isinstance(skeleton, Skeleton):
+        if not (box is plane is select is None):
+            raise HyperstripError(
+                "a skeleton has its box, plane and output already: leave them out"
+            )
+        head = skeleton.maps.head
+        known = skeleton.names if names is None else names_for(names, head)
+        return _decision(*_from_skeleton(skeleton), head, skeleton.plane, known)
+    if box is None:
+        raise HyperstripError(
+            "boundex takes what skelex returns, or a model and a box, not a "
+            f"{type(skeleton).__name__} alone"
+        )
+    area, probes = Box.of(box, plane), parsing.whole(probes, "probes", least=2, most=MAX_PROBES)
+    threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
+    limit = parsing.count(max_pieces, "max_pieces")
+    imported = import_network(skeleton, frame_of(area, plane), select, progress)
+    plane, known = named_plane(plane, imported.features), names_for(names, imported.network.head)
+    found = _from_network(imported, area, probes, limit, threads, progress)
+    return _decision(*found, imported.network.head, plane, known)
+
+
+def _decision(
+    partition: Partition,
+    margins: Callable[[], Margins],
+    head: Head,
+    plane: Plane | None,
+    names: Any,
+) -> "Decision":
+    shapes = partition.polygons, partition.boundary, partition.box.bounds
+    return Decision(*shapes, head, margins, partition.complete, plane, names)
+
+
+def _from_skeleton(skeleton: Skeleton) -> tuple[Partition, Callable[[], Margins]]:
+    partition = partition_of(skeleton)
+    return partition, partial(margins_of_cells, skeleton.mesh, skeleton.maps, partition)
+
+
+def _from_network(
+    imported: Imported, area: Box, probes: int, limit: int, threads: int, progress: bool
+) -> tuple[Partition, Callable[[], Margins]]:
+    try:
+        partition, walked = follow_boundary(imported, area, probes, limit, threads, progress)
+        return partition, partial(margins_of_network, imported, partition, walked)
+    except checks.BeyondFloat64:
+        # Cutting copes with lines that nearly coincide, and with steepness, better than walking.
+        with suppress(HyperstripError):
+            return _from_skeleton(skeleton_of(imported, area, None, threads, progress))
+        raise
+
+
+def margins_of_network(
+    imported: Imported, partition: Partition, walked: Floats | None = None
+) -> Margins:
+    """From the cells if they are few, since those show ties and saturation; or else from a walk."""
+    area, threads = partition.box, parsing.threads(None)
+    try:
+        skeleton = skeleton_of(imported, area, _FEW_CELLS, threads, False)
+    except HyperstripError:
+        if walked is None:
+            _, walked = follow_boundary(imported, area, 64, MAX_PIECES, threads, False)
+        return margins_of_walk(imported.network, walked, partition)
+    return margins_of_cells(skeleton.mesh, skeleton.maps, partition)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +159,7 @@ class Decision(Result):
     #: ``((x0, x1), (y0, y1))``.
     box: tuple[tuple[float, float], tuple[float, float]]
     head: Head
-    find_margins: Callable[["Decision"], Margins]
+    find_margins: Callable[[], Margins]
     #: True if it came from a skeleton. If not, an island between the probes can be missing.
     complete: bool = True
     #: The plane that the box lies on, if there is one.
@@ -57,12 +182,7 @@ class Decision(Result):
         A point on the boundary gets the lowest class that touches it.
         """
         array = as_points(points, self.plane)
-        labels = np.full(len(array), -1)
-        left = np.flatnonzero(Box.of(self.box).contains(array))
-        for label, polygon in self._indexed.items():
-            hit = shapely.intersects_xy(polygon, *array[left].T)
-            labels[left[hit]], left = label, left[~hit]
-        return labels
+        return Partition(self.polygons, self.boundary, Box.of(self.box)).classify(array)
 
     def distance(self, points: ArrayLike) -> Floats:
         """The distance, in the box's coordinates, from each point to the boundary in the box.
@@ -126,9 +246,30 @@ class Decision(Result):
         :param colors: a list with a colour for each class, a dict from some classes to their
             colours, or a colour map.
         """
-        from hyperstrip.plotting.views import draw_decision
+        from hyperstrip.plotting import maps, style  # matplotlib is slow to import
 
-        return draw_decision(self, X, y, ax, names, colors)
+        own, places = self.head.labels, range(self.classes)
+        known = class_names(self.names if names is None else names, self.classes, own)
+        if hasattr(colors, "items"):
+            colors = dict(colors.items())
+            chosen = positions(list(colors), "colors", own, places, self.names, known)
+            colors = dict(zip(chosen.tolist(), colors.values(), strict=True))
+        colours = style.chosen_colours(colors, self.classes)
+        if X is None and y is not None:
+            raise HyperstripError("y needs X, the points that it labels")
+        points = np.empty((0, 2)) if X is None else coordinates_of(X, self.plane)
+        labels = np.full(len(points), -1)
+        if y is not None:
+            labels = positions(y, "y", own, places, self.names, known)
+            if (labels != positions(y, "y", places, own, self.names, known)).any():
+                warnings.warn(
+                    "y could be labels or positions, and is taken as labels", stacklevel=2
+                )
+        if len(labels) != len(points):
+            raise HyperstripError(f"X has {len(points)} points, but y has {len(labels)} labels")
+        ax = maps.axes(ax)
+        maps.draw_decision(ax, self.polygons, self.boundary, known, colours, (points, labels))
+        return maps.frame_plane(ax, self.box, axis_names(self.plane), bool(self.plane))
 
     def to_geojson(self, names: Sequence[str] | None = None) -> dict[str, Any]:
         """A FeatureCollection with one feature for each class, in RFC 7946's ring order.
@@ -152,10 +293,14 @@ class Decision(Result):
 
     @cached_property
     def margins(self) -> Margins:
-        return self.find_margins(self)
+        return self.find_margins()
 
-    @cached_property
-    def _indexed(self) -> dict[int, shapely.MultiPolygon]:
-        """A prepared polygon keeps an interval tree of its edges, GEOS's index for points."""
-        shapely.prepare(list(self.polygons.values()))
-        return self.polygons
+    def _contents(self) -> Contents:
+        header, arrays = setting_of(self.head, self.box, self.plane, self.names)
+        header |= {"complete": self.complete, "winners": list(self.polygons)}
+        margins = self.margins
+        shapes = {f"class_{label}": polygon for label, polygon in self.polygons.items()}
+        shapes |= {"boundary": self.boundary, "sure": shapely.GeometryCollection([*margins.pieces])}
+        arrays |= {name: np.frombuffer(shape.wkb, np.uint8) for name, shape in shapes.items()}
+        arrays |= {"sure_classes": margins.labels, "sure_grains": margins.grains}
+        return header, arrays | {"slopes": margins.slopes}

@@ -16,7 +16,7 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
-from hyperstrip.geometry.boundex.decision import Decision
+from hyperstrip.geometry.boundex.membership import Partition
 from hyperstrip.geometry.boundex.nearest import Margins, segments_of
 from hyperstrip.geometry.checks import as_scores
 from hyperstrip.geometry.domain import Box
@@ -29,8 +29,10 @@ from hyperstrip.support.arrays import Floats, Ints, Mask
 _CONSTANT = np.array([1.0, 0, 0])
 #: A softmax, or a sigmoid below 1/2, rounds a smaller gap between two logits away.
 _LEAST_GAP = 2.0**-20
+#: From 1 to the next float32.
+_STEP = 2.0**-23
 #: Near 1, float32's 1 / (1 + exp(-z)) is a staircase. These are the logits at its last steps.
-_STAIRS = -np.log((np.arange(256)[::-1] + 0.5) * 2.0**-23)
+_STAIRS = -np.log((np.arange(256)[::-1] + 0.5) * _STEP)
 #: Beyond this logit, exp overflows or underflows in float32.
 _LARGEST_LOGIT = 87.0
 #: No float32 error is this many times the float64 error that a mesh allows for.
@@ -40,6 +42,8 @@ _BESIDE = 1e-9
 #: A tie is taken for one of whole numbers if its coefficients are multiples of this. Float32 adds
 #: such terms exactly, at points whose grain is this many times the error.
 _ROUND_COEFFICIENT, _GRAIN_OVER_ERROR = 2.0**-6, 8
+#: Float64 may move a signature by this share of it, and a whole number by this much.
+_SAME_SIGNATURE, _WHOLE = 1e-9, 1e-6
 #: A slope below this share of the steepest is that of a tie.
 _FLAT = 1e-9
 #: Without cells, the errors are measured at this many places on the boundary.
@@ -109,7 +113,11 @@ def _saturates(head: Head) -> bool:
 def _gap_needed(head: Head, runner_up: Floats) -> Floats:
     """The lead that survives the final softmax or sigmoid. It is convex."""
     gap = np.full(np.shape(runner_up), _LEAST_GAP if head.logits_of else 0.0)
-    return gap + 1.1 * 2.0**-23 * np.exp(np.minimum(runner_up, 99)) if _saturates(head) else gap
+    return (
+        gap + 1.1 * _STEP * np.exp(np.minimum(runner_up, _LARGEST_LOGIT))
+        if _saturates(head)
+        else gap
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,13 +204,13 @@ class _Cells:
     def grains(self, label: int, rings: _Rings, tied: Mask) -> Floats:
         """For each ring, its grain as in `Margins`."""
         ours = self.signatures[rings.cell, label, None]
-        alike = np.isclose(self.signatures[rings.cell], ours, rtol=1e-9, atol=0)
+        alike = np.isclose(self.signatures[rings.cell], ours, rtol=_SAME_SIGNATURE, atol=0)
         fragile = tied[rings.cell] & ~alike
         own = self.scores[rings.cell, label]
         slopes = own[:, 1:] / self.box.half
         coefficients = np.column_stack([own[:, 0] - slopes @ self.box.anchor, slopes])
         multiples = coefficients / _ROUND_COEFFICIENT
-        whole = np.isclose(multiples, multiples.round(), rtol=0, atol=1e-6).all(1)
+        whole = np.isclose(multiples, multiples.round(), rtol=0, atol=_WHOLE).all(1)
         errors = (self.errors[rings.cell] * fragile[..., None]).max(1) + self.errors[
             rings.cell, label
         ]
@@ -210,21 +218,23 @@ class _Cells:
         grains = np.ldexp(1.0, np.frexp(_GRAIN_OVER_ERROR * largest)[1])
         return np.where(fragile.any(1), np.where(whole, grains, np.inf), 0)
 
-    def across(self, decision: Decision, segments: Floats, polygons: Any) -> tuple[Floats, Floats]:
+    def across(
+        self, partition: Partition, segments: Floats, polygons: Any
+    ) -> tuple[Floats, Floats]:
         """For each segment, the slope of the lead on its steeper side, and that lead's errors."""
         box, tree = self.box, shapely.STRtree(polygons)
         normals = (np.diff(segments, axis=1)[:, 0] / box.half) @ [[0, 1], [-1, 0]]
-        normals /= np.maximum(np.hypot(*normals.T), 1e-300)[:, None]
+        normals /= np.maximum(np.hypot(*normals.T), np.finfo(float).tiny)[:, None]
         step = normals * np.maximum(_BESIDE * box.half, 16 * box.spacing)
         sides = [(segments.mean(1) + way).clip(box.low, box.high) for way in (step, -step)]
-        left, right = map(decision.classify, sides)
+        left, right = map(partition.classify, sides)
         leads = [self._lead(left, right, tree.nearest(shapely.points(side))) for side in sides]
         slopes = np.max([np.hypot(*lead[:, 1:].T) for lead, _ in leads], 0)
         return slopes, np.max([errors for _, errors in leads], 0)
 
 
-def margins_of_cells(mesh: Mesh, maps: CellMaps, decision: Decision) -> Margins:
-    box, segments = maps.box, segments_of(decision.boundary)
+def margins_of_cells(mesh: Mesh, maps: CellMaps, partition: Partition) -> Margins:
+    box, segments = maps.box, segments_of(partition.boundary)
     values, errors = map(as_scores, np.hsplit(mesh.values, 2))
     winners = _clear_winners(mesh, values, errors, maps.head)
     own = winners[mesh.cell_of_corner]
@@ -234,15 +244,15 @@ def margins_of_cells(mesh: Mesh, maps: CellMaps, decision: Decision) -> Margins:
     parts, slopes = [(faces, labels, np.zeros(len(faces)))], np.ones(len(segments))
     if (winners < 0).any():
         cells, close = _Cells.of(maps, np.flatnonzero(winners < 0)), mesh.select(winners < 0)
-        slopes, lead_errors = cells.across(decision, segments, close.polygons())
+        slopes, lead_errors = cells.across(partition, segments, close.polygons())
         bands = _bands(box, segments, slopes, lead_errors)
-        for label in decision.polygons:
+        for label in partition.polygons:
             parts += _pieces_of(label, cells, close, bands)
     pieces, labels, grains = map(np.concatenate, zip(*parts, strict=True))
     kept = shapely.area(pieces) > 0
-    if not decision.complete:  # it may lack an island that the cells have
+    if not partition.complete:  # it may lack an island that the cells have
         inside = shapely.get_coordinates(shapely.point_on_surface(pieces[kept]))
-        kept[kept] = decision.classify(inside) == labels[kept]
+        kept[kept] = partition.classify(inside) == labels[kept]
     return Margins(pieces[kept], labels[kept], grains[kept], slopes)
 
 
@@ -280,10 +290,10 @@ def _pieces_of(
         yield pieces, np.full(len(pieces), label), grains
 
 
-def margins_of_walk(network: Network, walked: Floats, decision: Decision) -> Margins:
+def margins_of_walk(network: Network, walked: Floats, partition: Partition) -> Margins:
     """walked has a row for each step of the walk: its middle, its slope and its classes' score."""
-    box, head, segments = Box.of(decision.box), network.head, segments_of(decision.boundary)
-    pieces, labels = np.array([*decision.polygons.values()]), np.array([*decision.polygons])
+    box, head, segments = partition.box, network.head, segments_of(partition.boundary)
+    pieces, labels = np.array([*partition.polygons.values()]), np.array([*partition.polygons])
     if not len(segments):
         return Margins(pieces, labels, np.zeros(len(pieces)), np.empty(0))
     middles = (segments.mean(1) - box.centre) / box.half

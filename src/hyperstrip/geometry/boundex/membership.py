@@ -1,24 +1,98 @@
-"""Cut cells until one class wins on each piece.
+"""BoundEx on a skeleton: cut its cells until one class wins on each piece, and join the pieces.
 
 Each class in turn challenges the leader so far, and takes what it wins by more than rounding.
 Neighbouring cells see the same challenges along their common edge, so they cut it alike.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import shapely
 
+from hyperstrip.geometry import checks
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.mesh.cells import Mesh
+from hyperstrip.geometry.mesh.repair import repair
 from hyperstrip.geometry.skelex.cutting import chord
+from hyperstrip.geometry.skelex.skeleton import Skeleton
+from hyperstrip.support.arrays import Floats, Ints
 from hyperstrip.support.compiling import compiled, inner
 
 # A vertex's fields. It lies at _SHARE of the way between two earlier vertices of its cell.
 _X, _Y, _LEAD, _LEAD_ERROR, _VALUE, _ERROR, _MARGIN, _SHARE = range(8)
 
 
-def split_by_winner(mesh: Mesh, box: Box) -> Mesh:
-    """The cells that touch a boundary or the box's border, in pieces tagged with their winners.
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """A box, divided among the classes."""
+
+    polygons: dict[int, shapely.MultiPolygon]
+    boundary: shapely.MultiLineString
+    box: Box
+    complete: bool = True  # False if an island may be missing
+
+    def classify(self, points: Floats) -> Ints:
+        """A point on the boundary gets the lowest class that touches it, and one outside -1."""
+        labels, left = np.full(len(points), -1), np.flatnonzero(self.box.contains(points))
+        for label, polygon in self.polygons.items():
+            shapely.prepare(polygon)  # it then keeps an interval tree of its edges
+            hit = shapely.intersects_xy(polygon, *points[left].T)
+            labels[left[hit]], left = label, left[~hit]
+        return labels
+
+
+def partition_of(skeleton: Skeleton) -> Partition:
+    mesh, box, classes = skeleton.mesh, skeleton.domain, max(2, skeleton.outputs)
+    if skeleton.outputs == 1:
+        mesh = replace(mesh, values=np.insert(mesh.values, [0, 1], 0, axis=1))
+    checks.check_gaps(skeleton.samples)
+    wrong = None
+    for values in _with_other_errors(mesh.values, classes):
+        partition = _merge(*split_by_winner(replace(mesh, values=values), box), box)
+        if _torn(partition.boundary, box):
+            continue
+        labels = partition.classify(box.from_unit(skeleton.samples.points))
+        if not (wrong := checks.wrong_classes(labels, skeleton.samples)).any():
+            return partition
+    raise checks.lost_boundary() if wrong is None else checks.disagreement(wrong)
+
+
+def _with_other_errors(values: Floats, classes: int) -> Iterator[Floats]:
+    """The values with their errors, then with smaller ones, and last with the largest of all.
+
+    That heals a tear where creases coincide, and cells disagree by rounding at a common corner.
+    """
+    yield values
+    for share in checks.TIE_SHARES[1:]:
+        yield values * np.repeat([1, share], classes)
+    largest = np.broadcast_to(values[:, classes:].max(0), (len(values), classes))
+    yield np.hstack([values[:, :classes], largest])
+
+
+def _torn(boundary: shapely.MultiLineString, box: Box) -> bool:
+    """Whether a line ends inside the box and meets no other. A polygon would be lost there."""
+    lines = shapely.get_parts(boundary)
+    ends = shapely.get_coordinates([shapely.get_point(lines, 0), shapely.get_point(lines, -1)])
+    ends, counts = np.unique(ends + 0.0, axis=0, return_counts=True)
+    return bool((((box.low < ends) & (ends < box.high)).all(1) & (counts == 1)).any())
+
+
+def _merge(pieces: Mesh, labels: Ints, box: Box) -> Partition:
+    mesh, kept = repair(pieces, box)
+    labels = labels[kept]
+    own, other = labels[mesh.cell_of_corner], mesh.across(labels)
+    ends = mesh.segments(slice(None))
+    on_box = ((ends == box.low).all(1) | (ends == box.high).all(1)).any(1)
+    faces, winners = mesh.outline(np.flatnonzero(on_box | (other >= 0) & (other != own)), labels)
+    polygons = {int(c): shapely.MultiPolygon(list(faces[winners == c])) for c in np.unique(winners)}
+    lines = shapely.line_merge(shapely.multilinestrings(shapely.linestrings(ends[other > own])))
+    return Partition(polygons, shapely.MultiLineString(list(shapely.get_parts(lines))), box)
+
+
+def split_by_winner(mesh: Mesh, box: Box) -> tuple[Mesh, Ints]:
+    """The cells that touch a boundary or the box's border, in pieces, and their winners.
 
     The mesh's values are the classes' scores, and then their errors.
     """
@@ -27,7 +101,7 @@ def split_by_winner(mesh: Mesh, box: Box) -> Mesh:
     while not len((pieces := _play(mesh.points, mesh.values, cells, room))[0]):
         room *= 4
     points, offsets, winners = pieces
-    return Mesh(points, np.empty((len(points), 0)), np.arange(len(points)), offsets, winners)
+    return Mesh(points, np.empty((len(points), 0)), np.arange(len(points)), offsets), winners
 
 
 @compiled

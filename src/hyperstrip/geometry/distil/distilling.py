@@ -23,6 +23,12 @@ from hyperstrip.support.defaults import new_tensors_on_cpu
 
 # Up to this many edges, tiles are quick to count.
 _COUNTABLE = 150
+# The strip that a cap leaves along an edge: on the unit square, and in spacings of floats.
+_THINNEST_STRIP, _THINNEST_IN_FLOATS = 1e-8, 1e4
+# How near the boundary the two networks may disagree, likewise.
+_BLUR, _BLUR_IN_FLOATS = 1e-9, 64
+# A smaller angle is no turn, in radians; and a smaller slope is that of a tie, on the unit square.
+_NO_TURN, _NO_SLOPE = 1e-12, 1e-9
 _CHECKED_VALUES, _BATCH_VALUES = 2 * 10**8, 2**22
 
 #: From the middles of edges to how fast the gap between the two best classes opens across them.
@@ -102,7 +108,7 @@ class Face:
     @property
     def convex(self) -> bool:
         steps = self.rings[0].steps.view(np.complex128)
-        return len(self.rings) == 1 and bool(((np.roll(steps, -1) / steps).imag > -1e-12).all())
+        return len(self.rings) == 1 and bool(((np.roll(steps, -1) / steps).imag > -_NO_TURN).all())
 
 
 def edges_of(faces: Iterable[Face]) -> int:
@@ -198,7 +204,9 @@ class _Plan:
         slopes = self.slopes(middles) if self.slopes else np.ones(len(steps))
         maps = slopes[:, None] * np.column_stack([normals, -(normals * middles).sum(1)])
         box = Box.of(self.decision.box)
-        least = np.median(slopes) * max(1e-8, 1e4 * (box.spacing / box.half).max())
+        least = np.median(slopes) * max(
+            _THINNEST_STRIP, _THINNEST_IN_FLOATS * (box.spacing / box.half).max()
+        )
         return maps, max(least, np.quantile(slopes * lengths, 0.1) / 256) if face.edges else 1
 
     def _head(self, one_sided: bool) -> Floats:
@@ -218,7 +226,9 @@ def _model_slopes(decision: Decision) -> Slopes:
     box = Box.of(decision.box)
     tree = shapely.STRtree(shapely.linestrings(to_unit(segments_of(decision.boundary), box)))
     slopes = decision.margins.slopes
-    return lambda middles: np.where(slopes > 1e-9, slopes, 1)[tree.nearest(shapely.points(middles))]
+    return lambda middles: np.where(slopes > _NO_SLOPE, slopes, 1)[
+        tree.nearest(shapely.points(middles))
+    ]
 
 
 @torch.no_grad()
@@ -232,7 +242,7 @@ def _check(module: nn.Module, decision: Decision, faces: Sequence[Face]) -> None
     batches = torch.tensor(points).split(max(1, _BATCH_VALUES // width))
     labels = as_scores(torch.cat([module(batch) for batch in batches]).numpy()).argmax(1)
     wrong = points[labels != decision.classify(points)]
-    blur = 1e-9 * box.half.max() + 64 * box.spacing.max()
+    blur = _BLUR * box.half.max() + _BLUR_IN_FLOATS * box.spacing.max()
     if not shapely.dwithin(decision.boundary, shapely.points(wrong), blur).all():
         raise HyperstripError(
             "rounding spoils the distilled network on this box; try a smaller one"

@@ -24,7 +24,6 @@ class Mesh:
     values: Floats  # (vertices, functions)
     corners: Ints
     offsets: Ints
-    tags: Ints  # one for each cell; its meaning is up to the mesh's owner
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -58,7 +57,7 @@ class Mesh:
         sizes = np.diff(self.offsets)
         rows, corners = renumber(self.corners[np.repeat(cells, sizes)], len(self.points))
         offsets = np.append(0, np.cumsum(sizes[cells]))
-        return Mesh(self.points[rows], self.values[rows], corners, offsets, self.tags[cells])
+        return Mesh(self.points[rows], self.values[rows], corners, offsets)
 
     def polygons(self) -> Any:
         return shapely.polygons(
@@ -93,7 +92,6 @@ def concatenate(meshes: Sequence[Mesh]) -> Mesh:
         np.concatenate([mesh.values for mesh in meshes]),
         np.concatenate([m.corners + shift for m, shift in zip(meshes, first_vertex, strict=False)]),
         np.append(0, np.cumsum(sizes)),
-        np.concatenate([mesh.tags for mesh in meshes]),
     )
 
 

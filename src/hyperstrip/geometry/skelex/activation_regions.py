@@ -14,18 +14,18 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
+from hyperstrip.geometry.checks import surely_too_many
 from hyperstrip.geometry.mesh.cells import Mesh, concatenate, moments, renumber
 from hyperstrip.geometry.skelex import cutting
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Network
 from hyperstrip.network.stages import Stage, stages
 from hyperstrip.read.frame import spread
-from hyperstrip.support.arrays import Floats
+from hyperstrip.support.arrays import Floats, Ints
 from hyperstrip.support.progress import bar
 
 SQUARE = np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
@@ -35,14 +35,12 @@ _TURN_SECONDS = 0.03  # between two checks of the cell limit, the progress bar a
 
 @dataclass(frozen=True, eq=False)
 class _Batch:
-    """Cells that are still to be cut after `stage`.
-
-    A cell's tag is the first stage in which it parts from the cell before it.
-    """
+    """Cells that are still to be cut after `stage`."""
 
     place: tuple[int, ...]  # sorts batches into the order of their cells
     stage: int
     mesh: Mesh
+    forks: Ints  # for each cell, the first stage in which it parts from the cell before it
     arrived: bool  # whether the mesh's values are this stage's already, or the previous one's
 
 
@@ -58,8 +56,10 @@ def activation_regions(
     square: Floats = SQUARE,
     threads: int = 1,
     progress: bool = False,
-) -> Mesh | None:
-    """The cells of the square, the same for any `threads`. Their values: outputs, then errors.
+) -> tuple[Mesh, Ints] | None:
+    """The cells of the square, and their forks as in `_Batch`; the same for any `threads`.
+
+    The mesh's values are the outputs, and then their errors.
 
     Without `bounds` there is no first attempt. `enough` is shown the cells so far, from time to
     time, and ends the work with None by returning True.
@@ -87,16 +87,17 @@ class _Engine:
 
     def run(
         self, square: Floats, enough: Callable[[list[Mesh]], bool], threads: int, progress: bool
-    ) -> Mesh | None:
+    ) -> tuple[Mesh, Ints] | None:
         values = rounding.with_errors(square)[:, : self.channels].reshape(4, -1).copy()
-        start = Mesh(square, values, np.arange(4), np.array([0, 4]), np.zeros(1, np.int64))
-        done, pending = self._take_turn([_Batch((), 0, start, False)])
+        start = Mesh(square, values, np.arange(4), np.array([0, 4]))
+        done, pending = self._take_turn([_Batch((), 0, start, np.zeros(1, np.int64), False)])
         if pending:
             with closing(self._turns(done, pending, threads, progress)) as turns:
                 if any(enough([batch.mesh for batch in done + pending]) for _ in turns):
                     return None
-        meshes = [batch.mesh for batch in sorted(done, key=lambda batch: batch.place)]
-        return None if enough(meshes) else concatenate(meshes)
+        done.sort(key=lambda batch: batch.place)
+        meshes, forks = [batch.mesh for batch in done], [batch.forks for batch in done]
+        return None if enough(meshes) else (concatenate(meshes), np.concatenate(forks))
 
     def _turns(
         self, done: list[_Batch], pending: list[_Batch], threads: int, progress: bool
@@ -150,11 +151,9 @@ class _Engine:
         if batch.arrived:
             values[: len(rows)] = before.take(rows, axis=0)
         else:
-            visit = partial(rounding.add_value_errors, self.network) if self.channels > 1 else None
-            stage.advance(before, rows, out=values[: len(rows)], visit=visit)
-        return Mesh(points, values.reshape(capacity, -1), corners, mesh.offsets, mesh.tags), len(
-            rows
-        )
+            errors = rounding.value_errors(self.network) if self.bounds is None else None
+            stage.advance(before, rows, out=values[: len(rows)], errors=errors)
+        return Mesh(points, values.reshape(capacity, -1), corners, mesh.offsets), len(rows)
 
     def _finish(self, batch: _Batch) -> Mesh:
         mesh, used = self._arrive(batch, spare=False)
@@ -176,8 +175,8 @@ class _Engine:
         )
         if doubt:
             raise _Doubt
-        tags = mesh.tags[parents]
-        tags[1:][parents[1:] == parents[:-1]] = depth
+        forks = batch.forks[parents]
+        forks[1:][parents[1:] == parents[:-1]] = depth
         parts = (0, finished, depth + 1), (finished, len(parents), depth)
         for begin, end, stage in parts:
             size = self._capacity(stage) // (3 if stage > depth else 8)
@@ -187,34 +186,29 @@ class _Engine:
             for first, last in pairwise([begin, *ends]):
                 own = corners[offsets[first] : offsets[last]]
                 starts = offsets[first : last + 1] - offsets[first]
-                part = Mesh(mesh.points, mesh.values, own, starts, tags[first:last])
+                part = Mesh(mesh.points, mesh.values, own, starts)
                 if stage == depth:  # a copy, so that a long wait does not hold the whole buffer
                     part = part.select(np.ones(len(part), bool))
-                yield _Batch((*batch.place, first), stage, part, arrived=stage == depth)
+                yield _Batch(
+                    (*batch.place, first), stage, part, forks[first:last], arrived=stage == depth
+                )
 
 
-_FEWEST_WINDOWS, _MOST_WINDOWS = 6, 400
 #: At the limit, a window holds this many vertices on average.
-_EXPECTED = 12
-#: The mean must lie this many standard errors above that, or one below, to end the survey.
-_SURE = 4
+_EXPECTED, _MOST_WINDOWS = 12, 400
+_WIDEST_WINDOW = 0.05  # on the unit square; with a lower limit, making all the cells is as quick
 
 
-def far_too_many(network: Network, bounds: list[Floats] | None, limit: int) -> bool:
+def has_too_many_cells(network: Network, bounds: list[Floats] | None, limit: int) -> bool:
+    """An estimate from small windows. A box has about as many cells as vertices."""
     half = np.sqrt(_EXPECTED / limit)
-    if half > 0.05:
-        return False  # making that many cells is as quick
-    counts: list[int] = []
-    for centre in spread(_MOST_WINDOWS + 4, 2)[4:] * (1 - half):
-        # A count stops early, so that one crowded window takes little time and little weight.
-        most = _EXPECTED * max(4, len(counts) // 2)
-        counts.append(_count_vertices(network, bounds, centre + half * SQUARE, most))
-        if len(counts) >= _FEWEST_WINDOWS:
-            excess = np.mean(counts) - _EXPECTED
-            error = np.sqrt(max(float(np.var(counts, ddof=1)), _EXPECTED) / len(counts))
-            if not -error < excess < _SURE * error:
-                return bool(excess > 0)
-    return False
+    centres = spread(_MOST_WINDOWS + 4, 2)[4:] * (1 - half)
+    # A count stops early, so that one crowded window takes little time and little weight.
+    counts = (
+        _count_vertices(network, bounds, centre + half * SQUARE, _EXPECTED * max(4, turn // 2))
+        for turn, centre in enumerate(centres)
+    )
+    return half <= _WIDEST_WINDOW and surely_too_many(counts, _EXPECTED)
 
 
 def _count_vertices(

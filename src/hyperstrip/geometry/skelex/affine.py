@@ -6,7 +6,6 @@ Fitting a map to a cell's vertex values would be quicker, but ill-conditioned on
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -14,11 +13,12 @@ from hyperstrip.geometry.domain import Box
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Head, Network
 from hyperstrip.network.rounding import Float32Errors
-from hyperstrip.network.stages import Visitor, stages
+from hyperstrip.network.stages import Errors, stages
 from hyperstrip.support.arrays import Floats, Ints
 from hyperstrip.support.progress import bar
 
 _BATCH_BYTES = 2**22
+_LEAST_AREA = 1e-100  # so that a cell which rounding has flattened still has a centre
 
 
 def forks_among(forks: Ints, cells: Ints) -> Ints:
@@ -76,20 +76,20 @@ class NetworkMaps(CellMaps):
     def on_unit_square(self, cells: Ints, errors: bool) -> Floats:
         start = np.array([[0, 0], [1, 0], [0, 1], [rounding.RELATIVE, 0], [0, rounding.RELATIVE]])
         start = start if errors else start[:3]
-        visit = partial(rounding.add_gradient_errors, self.network) if errors else None
+        carried = rounding.gradient_errors(self.network) if errors else None
         none = np.empty((0, len(start), self.head.outputs))
-        return np.concatenate([none, *self._batches(cells, start, visit)])
+        return np.concatenate([none, *self._batches(cells, start, carried)])
 
     def float32_errors(self, cells: Ints) -> Floats:
         errors = Float32Errors(self.network, -self.box.centre / self.box.half)
-        batches = map(errors.finish, self._batches(cells, errors.start, errors.visit))
+        batches = map(errors.finish, self._batches(cells, errors.start, Errors(errors.add)))
         return np.concatenate([np.empty((0, 4, self.head.outputs)), *batches])
 
-    def _batches(self, cells: Ints, start: Floats, visit: Visitor | None) -> Iterator[Floats]:
+    def _batches(self, cells: Ints, start: Floats, errors: Errors | None) -> Iterator[Floats]:
         """Cells share their maps up to the stage in which they part, so those are computed once."""
         route, forks = stages(self.network), forks_among(self.forks, cells)
         size = max(8, _BATCH_BYTES // (8 * len(start) * max(stage.width for stage in route)))
-        areas = np.maximum(self.areas[cells], 1e-100)
+        areas = np.maximum(self.areas[cells], _LEAST_AREA)
         moments = np.column_stack([self.centres[cells] * areas[:, None], areas])
         for first in bar(self.progress, iterable=range(0, len(cells), size), desc="affine maps"):
             batch = slice(first, first + size)
@@ -99,6 +99,6 @@ class NetworkMaps(CellMaps):
                 firsts = np.flatnonzero(fork < depth)
                 inside = np.add.reduceat(moments[batch], firsts)
                 places = inside[:, :2] / inside[:, 2:]
-                state = stage.advance(state, owner[firsts], places=places, visit=visit)
+                state = stage.advance(state, owner[firsts], places=places, errors=errors)
                 owner = np.cumsum(fork < depth) - 1
             yield state[owner]

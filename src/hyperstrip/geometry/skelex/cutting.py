@@ -8,9 +8,8 @@ vertices, bit for bit, wherever and whenever they are processed.
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from hyperstrip.support.compiling import compiled, inner
+from hyperstrip.support.compiling import compiled, inner, trailing_zeros
 
 _u = np.uint64  # unsigned indices need no wrap-around check, so their loops vectorise
 

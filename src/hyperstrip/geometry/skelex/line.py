@@ -9,11 +9,19 @@ from numpy.typing import ArrayLike
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import checks
-from hyperstrip.geometry.classes import names_for
+from hyperstrip.geometry.classes import class_names, names_for
 from hyperstrip.geometry.domain import as_floats, frame_between
-from hyperstrip.geometry.result import Result
 from hyperstrip.geometry.skelex import walking
-from hyperstrip.geometry.skelex.walking import MAX_PIECES, Crew, too_many
+from hyperstrip.geometry.skelex.walking import (
+    CLASS,
+    DISTANCE,
+    MAX_PIECES,
+    SCORES,
+    SWITCHING_LAYER,
+    Walkers,
+    too_many,
+)
+from hyperstrip.geometry.storage import Contents, Result
 from hyperstrip.network.graph import Network
 from hyperstrip.network.incremental import Cell, Program, compile_network
 from hyperstrip.read.frame import spread
@@ -27,7 +35,7 @@ if TYPE_CHECKING:
 
 # A line is walked in stretches of about this many neurons' worth, whatever the threads.
 _NEURONS_A_STRETCH, _MOST_STRETCHES = 256, 128
-# A survey looks at this many spots, each long enough for 8 pieces if the line is at its limit.
+# An estimate looks at this many spots, each long enough for 8 pieces if the line is at its limit.
 _SPOTS, _SPOT_PIECES = 12, 8
 
 
@@ -65,7 +73,7 @@ def skelex_line(
     program, at = compile_network(network), (samples.points[:, 0] + 1) / 2
     for share in checks.TIE_SHARES:
         rows = _walk(program._replace(tie_share=share), limit, threads, progress)
-        labels = rows[np.searchsorted(rows[:, 0], at) - 1, 2].astype(np.int64)
+        labels = rows[np.searchsorted(rows[:, DISTANCE], at) - 1, CLASS].astype(np.int64)
         if not (wrong := checks.wrong_classes(labels, samples)).any():
             line, errors = _line_of(rows, network)
             if len(line.knots) - 1 > limit:
@@ -77,11 +85,15 @@ def skelex_line(
 
 def _line_of(rows: Floats, network: Network) -> tuple["LineSkeleton", Floats]:
     """The result, and the errors of its values."""
-    t, layers, labels = rows[:, 0], rows[:, 1].astype(np.int64), rows[:, 2].astype(np.int64)
+    t, layers, labels = (
+        rows[:, DISTANCE],
+        rows[:, SWITCHING_LAYER].astype(np.int64),
+        rows[:, CLASS].astype(np.int64),
+    )
     layers[[0, -1]] = -1
     knots = np.union1d(np.flatnonzero(layers >= 0), [0, len(t) - 1])
     knots = knots[np.diff(t[knots], prepend=-1) > 0]
-    values, errors = (part[knots, -network.sizes[-1] :] for part in np.hsplit(rows[:, 3:], 2))
+    values, errors = (part[knots, -network.sizes[-1] :] for part in np.hsplit(rows[:, SCORES:], 2))
     turns = np.flatnonzero(np.diff(labels[:-1])) + 1
     changes = zip(
         t[turns].tolist(), labels[turns - 1].tolist(), labels[turns].tolist(), strict=True
@@ -106,28 +118,28 @@ def _walk(program: Program, limit: int, threads: int, progress: bool) -> Floats:
         start, length, steps = task
         return walking.line(program, cell, (start, 0.0, 1.0, 0.0), length, steps, tally)
 
-    with Crew(program, min(threads, count), progress) as crew:
+    with Walkers(program, min(threads, count), progress) as walkers:
         if count == _MOST_STRETCHES and (spot := 2 * _SPOT_PIECES / limit) < 0.01:
             starts = spread(_SPOTS + 4, 1)[4:, 0] * (1 - spot)
-            seen = crew.map(stretch, [(start, spot, 4 * _SPOT_PIECES) for start in starts])
-            if np.median([len(rows) for rows in seen]) > 4 * _SPOT_PIECES:
+            seen = walkers.map(stretch, [(start, spot, 4 * _SPOT_PIECES) for start in starts])
+            if checks.surely_too_many((len(rows) - 2 for rows in seen), _SPOT_PIECES):
                 raise _too_many(limit)
-        surveyed = crew.steps
+        sampled = walkers.steps
 
         def watch() -> None:
-            if crew.steps - surveyed > most + count:
+            if walkers.steps - sampled > most + count:
                 raise _too_many(limit)
 
         tasks = [
             (start, length, most + count + 1)
             for start, length in zip(ends, np.diff(ends), strict=False)
         ]
-        parts = crew.map(stretch, tasks, watch)
+        parts = walkers.map(stretch, tasks, watch)
     for rows, (start, length, _) in zip(parts, tasks, strict=True):
-        if rows[-1, 0] != length:
+        if rows[-1, DISTANCE] != length:
             raise checks.beyond_float64("its creases lie closer together than floats do")
-        rows[:, 0] = (start + 1 + rows[:, 0]) / 2
-    parts[-1][-1, 0] = 1
+        rows[:, DISTANCE] = (start + 1 + rows[:, DISTANCE]) / 2
+    parts[-1][-1, DISTANCE] = 1
     return np.concatenate([*(rows[:-1] for rows in parts), parts[-1][-1:]])
 
 
@@ -165,6 +177,14 @@ class LineSkeleton(Result):
 
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the outputs against t, over the winning class's colour."""
-        from hyperstrip.plotting.views import draw_line
+        from hyperstrip.plotting import maps  # matplotlib is slow to import
 
-        return draw_line(self, ax)
+        ax, names = maps.axes(ax), class_names(self.names, max(2, self.values.shape[1]))
+        winners = {0.0: self.first} | {t: after for t, _, after in self.changes}
+        maps.draw_line(ax, self.knots, self.values, winners, names)
+        ax.set_ylabel("logit" if self.logits_of else "output")
+        return ax
+
+    def _contents(self) -> Contents:
+        header = {name: vars(self)[name] for name in ("names", "logits_of", "changes", "first")}
+        return header, {"knots": self.knots, "values": self.values, "layers": self.layers}

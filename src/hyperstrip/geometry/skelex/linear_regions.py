@@ -1,8 +1,8 @@
 """Tiles that cover the box, and the joining of cells where the outputs have no crease."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -10,10 +10,16 @@ from scipy.sparse.csgraph import connected_components
 
 from hyperstrip.geometry import checks
 from hyperstrip.geometry.mesh.cells import Mesh
+from hyperstrip.geometry.mesh.sampling import values_at
 from hyperstrip.geometry.skelex.affine import CellMaps
 from hyperstrip.network.rounding import error_of
 from hyperstrip.support.arrays import Floats, Ints
 from hyperstrip.support.compiling import compiled, inner
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_PIXELS = 900
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,9 +42,9 @@ class Tessellation:
         return f"<Tessellation of {len(self):,} tiles>"
 
     def _repr_png_(self) -> bytes:
-        from hyperstrip.plotting.export import preview
+        from hyperstrip.plotting.export import preview  # matplotlib is slow to import
 
-        return preview(self)
+        return preview(partial(plot_tiles, self))
 
     @cached_property
     def polygons(self) -> Any:
@@ -65,6 +71,30 @@ class Tessellation:
         """Shape (edges, 2, 2): both ends of each straight piece between two tiles."""
         mesh, tiles = self.mesh, self.tile_of_cell
         return mesh.segments(mesh.across(tiles) > tiles[mesh.cell_of_corner])
+
+
+def pixels(tiles: Tessellation) -> Floats:
+    """(rows, columns, outputs): a few of the tiles' outputs, on a fine grid."""
+    ticks = (2 * np.arange(_PIXELS) + 1) / _PIXELS - 1
+    points = tiles.maps.box.from_unit(np.stack(np.meshgrid(ticks, ticks), -1).reshape(-1, 2))
+    mesh = replace(tiles.mesh, values=tiles.mesh.values[:, tiles.outputs[:3]].copy())
+    return values_at(mesh, points).reshape(_PIXELS, _PIXELS, -1)
+
+
+def plot_tiles(tiles: Tessellation, ax: "Axes", colours: Any = None) -> "Axes":
+    """Draw cells or linear regions, coloured by their gradient unless colours are given."""
+    from hyperstrip.plotting import maps
+
+    box = tiles.maps.box.bounds
+    if colours is None and len(tiles.mesh) > maps.MANY_CELLS:
+        maps.draw_slopes(ax, pixels(tiles), box)
+    else:
+        maps.fill(
+            ax, tiles.polygons, maps.map_colours(tiles.affine) if colours is None else colours
+        )
+    maps.draw_segments(ax, tiles.edges)
+    maps.frame(ax, box)
+    return ax
 
 
 def join_cells(mesh: Mesh, maps: CellMaps, outputs: range) -> Tessellation:

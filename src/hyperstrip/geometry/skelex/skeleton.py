@@ -10,16 +10,16 @@ from numpy.typing import ArrayLike
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import checks
-from hyperstrip.geometry.classes import names_for
-from hyperstrip.geometry.domain import Box, Plane, as_points, frame_of, named_plane
+from hyperstrip.geometry.classes import names_for, position
+from hyperstrip.geometry.domain import Box, Plane, as_points, axis_names, frame_of, named_plane
 from hyperstrip.geometry.mesh import cells
 from hyperstrip.geometry.mesh.cells import Mesh
 from hyperstrip.geometry.mesh.repair import repair
 from hyperstrip.geometry.mesh.sampling import values_at
-from hyperstrip.geometry.result import Result
-from hyperstrip.geometry.skelex.activation_regions import activation_regions, far_too_many
+from hyperstrip.geometry.skelex.activation_regions import activation_regions, has_too_many_cells
 from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps, forks_among
-from hyperstrip.geometry.skelex.linear_regions import Tessellation, join_cells
+from hyperstrip.geometry.skelex.linear_regions import Tessellation, join_cells, pixels, plot_tiles
+from hyperstrip.geometry.storage import Contents, Result, setting_of
 from hyperstrip.network import rounding
 from hyperstrip.network.restriction import restrict
 from hyperstrip.read.importing import Imported, Model, Samples, import_network
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 MAX_CELLS = 5_000_000
 # Every cell stores every output, so with more outputs than this the default limit shrinks.
 _FEW_OUTPUTS = 10
-# A network of more multiplications is worth restricting to the box, and surveying, first.
+# A network of more multiplications is worth restricting to the box, and sizing up, first.
 _LARGE = 100_000
 # One error for the whole box will do, if it is at most this many times the smallest one.
 _LOOSEST = 1e4
@@ -92,25 +92,25 @@ def skeleton_of(
         if network.cost > _LARGE and (network := restrict(network)) is not imported.network:
             measured = rounding.measure(network, samples.points).bounds
         bounds = measured if (measured[-1] <= _LOOSEST * samples.errors).all() else None
-        hopeless = network.cost > _LARGE and far_too_many(network, bounds, limit)
-    unit_mesh = None
+        hopeless = network.cost > _LARGE and has_too_many_cells(network, bounds, limit)
+    cut = None
     if not hopeless:
-        unit_mesh = activation_regions(
+        cut = activation_regions(
             network,
             bounds,
             lambda meshes: sum(map(len, meshes)) > limit,
             threads=threads,
             progress=progress,
         )
-    if unit_mesh is None:
+    if cut is None:
         raise HyperstripError(
             f"the network has more than max_cells = {limit:,} cells in this box. Choose a smaller "
             "box (sides a tenth as long hold about a hundredth of the cells), raise max_cells, or "
             "find the boundary alone, with boundex(model, box) or --boundary-only."
         )
 
+    unit_mesh, forks = cut
     areas, centres = cells.moments(unit_mesh.points, unit_mesh.corners, unit_mesh.offsets)
-    forks = unit_mesh.tags
     mesh, kept = repair(replace(unit_mesh, points=area.from_unit(unit_mesh.points)), area)
     if len(kept) < len(forks):
         forks, areas, centres = forks_among(forks, kept), areas[kept], centres[kept]
@@ -184,6 +184,27 @@ class Skeleton(Result):
 
         If there is one output, or one is chosen, its value is shaded under its own creases.
         """
-        from hyperstrip.plotting.views import draw_skeleton
+        from hyperstrip.plotting import maps  # matplotlib is slow to import
 
-        return draw_skeleton(self, output, ax)
+        single = self.outputs == 1
+        if isinstance(output, str):
+            output = position(output, "output", self.maps.head, None if single else self.names)
+        tiles, ax = self.linear_regions(output), maps.axes(ax)
+        if len(tiles.outputs) > 1:
+            plot_tiles(tiles, ax)
+        else:
+            kind, index = "logit" if self.logits_of else "output", tiles.outputs[0]
+            title = kind if single else f"{kind} {index}"
+            title = f"{kind} of {self.names[index + single]}" if self.names else title
+            maps.draw_values(ax, pixels(tiles)[..., 0], self.box, title)
+            maps.draw_segments(ax, tiles.edges)
+        return maps.frame_plane(ax, self.box, axis_names(self.plane), bool(self.plane))
+
+    def _contents(self) -> Contents:
+        mesh, maps, cells = self.mesh, self.maps, np.arange(len(self.mesh))
+        header, arrays = setting_of(maps.head, self.box, self.plane, self.names)
+        arrays |= {"points": mesh.points, "values": mesh.values}
+        arrays |= {"corners": mesh.corners, "offsets": mesh.offsets, "areas": maps.areas}
+        arrays["maps"] = maps.on_unit_square(cells, errors=True)
+        arrays["float32_errors"] = maps.float32_errors(cells)
+        return header, arrays | {f"sample_{k}": array for k, array in vars(self.samples).items()}

@@ -1,7 +1,6 @@
 """Walk from crease to crease, along a line or along the boundary between two classes.
 
-`tally` is shared with the caller: a walk counts its steps in entry 0, and stops when entry 1 is
-set. An edge is a row (x, y, heading x, heading y, class on the left, class on the right).
+A `tally` is shared with the caller: a walk counts its steps there, and stops when it is told to.
 """
 
 import math
@@ -15,9 +14,12 @@ import numpy as np
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.network.incremental import (
+    BREAKPOINT,
     GROUP,
     HEADING_X,
     HEADING_Y,
+    INPUT,
+    LAYER,
     ODOMETER,
     Cell,
     Program,
@@ -36,6 +38,21 @@ from hyperstrip.support.progress import bar
 
 #: How an arc ends. From 0 up, it is on that line of the lattice: first those of constant x.
 JUNCTION, BORDER, STOPPED, LOST = -1, -2, -3, -4
+#: The entries of a tally.
+STEPS, STOP = range(2)
+#: An edge is a row: a pose's X, Y, HEADING_X and HEADING_Y, and then the classes on its two sides.
+LEFT, RIGHT = 4, 5
+POINT, HEADING, SIDES = slice(2), slice(2, 4), slice(4, 6)
+#: An arc's corner is a row: X, Y, the lead's slope across the step to it, and the classes' score.
+STEEPNESS, SCORE = 2, 3
+#: The columns of a line's rows. The scores begin at the last, and their errors follow them.
+DISTANCE, SWITCHING_LAYER, CLASS, SCORES = range(4)
+#: What `_next_event` finds, if no neuron switches first.
+_THIRD_CLASS, _HORIZON = -1, -2
+#: On the unit square: the shortest step that counts, and the longest way back onto a tie.
+_LEAST_STEP, _LONGEST_CORRECTION = 1e-15, 1e-6
+#: The cosine above which an edge is the one that was just walked.
+_SAME_HEADING = 0.999
 _MOST_STALLS = 100  # steps in a row that lead nowhere
 _MOST_TURNS = 100_000  # around one point
 
@@ -72,17 +89,17 @@ def _winner(program: Any, cell: Any, slack: float) -> int:
 
 @inner
 def _next_event(program: Any, cell: Any, own: int, other: int, horizon: float) -> tuple[float, int]:
-    """How far ahead a neuron switches, and which; -1 if a third class catches up with `own`.
+    """How far ahead a neuron switches, and which; or where a third class catches up with `own`.
 
-    It is the horizon, and -2, if neither happens clearly before it.
+    It is the horizon if neither happens clearly before it.
     """
-    x, y, best, found = cell.pose[HEADING_X], cell.pose[HEADING_Y], horizon, -2
+    x, y, best, found = cell.pose[HEADING_X], cell.pose[HEADING_Y], horizon, _HORIZON
     for label in range(len(program.classes)):
         value, dx, dy, error = _lead(program, cell, label, own)
         rate = dx * x + dy * y
         catches_up = label != other and rate > error and value + rate * horizon > error
         if catches_up and -value < best * rate:
-            best, found = max(0.0, -value / rate), -1
+            best, found = max(0.0, -value / rate), _THIRD_CLASS
     for group in range(len(cell.soonest)):
         if cell.soonest[group] > cell.pose[ODOMETER] + best:
             continue
@@ -90,11 +107,11 @@ def _next_event(program: Any, cell: Any, own: int, other: int, horizon: float) -
         for n in range(group * GROUP, min(len(cell.due), (group + 1) * GROUP)):
             if cell.due[n] <= cell.pose[ODOMETER] + best:
                 postpone(program, cell, n)
-                value, dx, dy, error = read(cell, program.neurons[0, n])
+                value, dx, dy, error = read(cell, program.neurons[INPUT, n])
                 rate = dx * x + dy * y
                 ahead = cell.pieces[n] - (rate < 0)
                 if abs(rate) > error and 0 <= ahead < 2:
-                    distance = (program.functions[ahead, n] - value) / rate
+                    distance = (program.functions[BREAKPOINT + ahead, n] - value) / rate
                     if distance < best and (horizon - distance) * abs(rate) > error:
                         best, found = max(0.0, distance), n
             soonest = min(soonest, cell.due[n])
@@ -114,8 +131,11 @@ def _first_crease(program: Any, cell: Any, x: float, y: float) -> tuple[int, flo
         for n in range(group * GROUP, min(len(cell.due), (group + 1) * GROUP)):
             if cell.due[n] > cell.pose[ODOMETER]:
                 continue
-            value, dx, dy, error = read(cell, program.neurons[0, n])
-            gap = min(abs(value - program.functions[0, n]), abs(value - program.functions[1, n]))
+            value, dx, dy, error = read(cell, program.neurons[INPUT, n])
+            gap = min(
+                abs(value - program.functions[BREAKPOINT, n]),
+                abs(value - program.functions[BREAKPOINT + 1, n]),
+            )
             rate = dx * x + dy * y
             if gap <= error < abs(rate):
                 first, scale = n if first < 0 else first, np.sign(rate) / math.hypot(dx, dy)
@@ -143,26 +163,26 @@ def line(program: Any, cell: Any, start: Any, length: float, most: int, tally: A
     A row for the start, each crease or change of class, and the end: the distance, the first
     bend that switches or -1, the class from there on, the scores, and their errors.
     """
-    classes, x, y = len(program.classes), start[2], start[3]
-    rows, count, gone, stalls = np.empty((64, 3 + 2 * classes)), 0, 0.0, 0
-    jump(program, cell, start[0], start[1], x, y)
+    classes, x, y = len(program.classes), start[HEADING_X], start[HEADING_Y]
+    rows, count, gone, stalls = np.empty((64, SCORES + 2 * classes)), 0, 0.0, 0
+    jump(program, cell, start[X], start[Y], x, y)
     while True:
         own, neuron = _winner(program, cell, 0.0), _first_crease(program, cell, x, y)[0]
         rows = _grown(rows, count)
-        rows[count, 0], rows[count, 2] = gone, own
-        rows[count, 1] = program.neurons[2, neuron] if neuron >= 0 else -1
+        rows[count, DISTANCE], rows[count, CLASS] = gone, own
+        rows[count, SWITCHING_LAYER] = program.neurons[LAYER, neuron] if neuron >= 0 else -1
         for label in range(classes):
             value, _, _, error = read(cell, program.classes[label])
-            rows[count, 3 + label], rows[count, 3 + classes + label] = value, error
+            rows[count, SCORES + label], rows[count, SCORES + classes + label] = value, error
         count += 1
-        if gone == length or count > most or tally[1] or stalls > _MOST_STALLS:
+        if gone == length or count > most or tally[STOP] or stalls > _MOST_STALLS:
             return rows[:count]
         distance, event = _next_event(program, cell, own, own, length - gone)
-        before, gone = gone, length if event == -2 else gone + distance
-        stalls, tally[0] = 0 if gone > before else stalls + 1, tally[0] + 1
-        cell.pose[X], cell.pose[Y] = start[0] + gone * x, start[1] + gone * y
+        before, gone = gone, length if event == _HORIZON else gone + distance
+        stalls, tally[STEPS] = 0 if gone > before else stalls + 1, tally[STEPS] + 1
+        cell.pose[X], cell.pose[Y] = start[X] + gone * x, start[Y] + gone * y
         cell.pose[ODOMETER] = gone
-        if event != -2:
+        if event != _HORIZON:
             settle(program, cell)
 
 
@@ -200,7 +220,7 @@ def _edges_around(program: Any, cell: Any, slack: float) -> Any:
 def _write(edges: Any, row: int, cell: Any, left: int, right: int) -> None:
     for column in range(4):
         edges[row, column] = cell.pose[column]
-    edges[row, 4], edges[row, 5] = left, right
+    edges[row, LEFT], edges[row, RIGHT] = left, right
 
 
 @compiled
@@ -236,7 +256,7 @@ def _alone(program: Any, cell: Any, left: int, right: int, x: float, y: float) -
 @inner
 def _cross(program: Any, cell: Any, neuron: int, left: int, right: int) -> bool:
     """Take the boundary across a single crease, if that is all that happens here."""
-    _, dx, dy, _ = read(cell, program.neurons[0, neuron])
+    _, dx, dy, _ = read(cell, program.neurons[INPUT, neuron])
     x, y = -dy / math.hypot(dx, dy), dx / math.hypot(dx, dy)
     if not _alone(program, cell, left, right, x, y):
         return False
@@ -246,7 +266,7 @@ def _cross(program: Any, cell: Any, neuron: int, left: int, right: int) -> bool:
     if abs(rate) <= 4 * error or not _alone(program, cell, left, right, x, y):
         return False
     cell.pose[HEADING_X], cell.pose[HEADING_Y] = dy / math.hypot(dx, dy), -dx / math.hypot(dx, dy)
-    if error / 64 < abs(value) < 1e-6 * abs(rate):
+    if error / 64 < abs(value) < _LONGEST_CORRECTION * abs(rate):
         _move(cell, -value / rate, x, y)  # back onto the tie, along the crease
         settle(program, cell)
     return True
@@ -257,44 +277,47 @@ def arc(program: Any, cell: Any, edge: Any, ticks: Any, most: int, tally: Any) -
     """Follow an edge to a junction, the lattice or the border, for at most `most` steps.
 
     ticks is (2, lines), and begins and ends with the border. Returns the corners, how it ended,
-    and the edges that leave its end, of which the first leads back. A corner is a row: x, y, the
-    slope of the lead across the step that ends there, and the score of the two classes.
+    and the edges that leave its end, of which the first leads back.
     """
-    pose, left, right = cell.pose, int(edge[4]), int(edge[5])
+    pose, left, right = cell.pose, int(edge[LEFT]), int(edge[RIGHT])
     corners, count, stalls = np.empty((64, 4)), 0, 0
     edges = np.empty((2, 6))
-    jump(program, cell, edge[0], edge[1], edge[2], edge[3])
-    while count < most and not tally[1] and stalls <= _MOST_STALLS:
+    jump(program, cell, edge[X], edge[Y], edge[HEADING_X], edge[HEADING_Y])
+    while count < most and not tally[STOP] and stalls <= _MOST_STALLS:
         x, y = pose[HEADING_X], pose[HEADING_Y]
         horizon, axis, number = _next_stop(cell, ticks)
         distance, event = _next_event(program, cell, left, right, max(0.0, horizon))
         _move(cell, distance, x, y)
-        if event == -2:
+        if event == _HORIZON:
             pose[X + axis] = ticks[axis, number]
         corners = _grown(corners, count)
         _, dx, dy, _ = _lead(program, cell, left, right)
-        corners[count, 0], corners[count, 1] = pose[X], pose[Y]
-        corners[count, 2], corners[count, 3] = (
+        corners[count, X], corners[count, Y] = pose[X], pose[Y]
+        corners[count, STEEPNESS], corners[count, SCORE] = (
             math.hypot(dx, dy),
             read(cell, program.classes[left])[0],
         )
-        count, stalls, tally[0] = count + 1, 0 if distance > 1e-15 else stalls + 1, tally[0] + 1
-        if event == -2:
+        count, stalls, tally[STEPS] = (
+            count + 1,
+            0 if distance > _LEAST_STEP else stalls + 1,
+            tally[STEPS] + 1,
+        )
+        if event == _HORIZON:
             _write(edges, 0, cell, right, left)
             _write(edges, 1, cell, left, right)
-            edges[0, 2], edges[0, 3] = -x, -y
+            edges[0, HEADING_X], edges[0, HEADING_Y] = -x, -y
             inside = 0 < number < ticks.shape[1] - 1
             return corners[:count], axis * ticks.shape[1] + number if inside else BORDER, edges
 
         value, _, _, error = _lead(program, cell, left, right)
         if event >= 0 and _cross(program, cell, event, left, right):
-            corners[count - 1, 0], corners[count - 1, 1] = pose[X], pose[Y]
+            corners[count - 1, X], corners[count - 1, Y] = pose[X], pose[Y]
             continue
         around = _edges_around(program, cell, 2 * (abs(value) + error))
-        back, likeness = -1, 0.999
+        back, likeness = -1, _SAME_HEADING
         for k in range(len(around)):
-            cosine = -x * around[k, 2] - y * around[k, 3]
-            if around[k, 4] == right and around[k, 5] == left and cosine > likeness:
+            cosine = -x * around[k, HEADING_X] - y * around[k, HEADING_Y]
+            if around[k, LEFT] == right and around[k, RIGHT] == left and cosine > likeness:
                 back, likeness = k, cosine
         if back < 0:
             return corners[:count], LOST, around
@@ -302,7 +325,7 @@ def arc(program: Any, cell: Any, edge: Any, ticks: Any, most: int, tally: Any) -
             for column in range(6):
                 around[0, column], around[back, column] = around[back, column], around[0, column]
             return corners[:count], JUNCTION, around
-        _face(program, cell, around[1 - back, 2], around[1 - back, 3])
+        _face(program, cell, around[1 - back, HEADING_X], around[1 - back, HEADING_Y])
     return corners[:count], LOST if stalls > _MOST_STALLS else STOPPED, edges[:0]
 
 
@@ -316,8 +339,8 @@ def too_many(limit: int, what: str, cure: str) -> HyperstripError:
     )
 
 
-class Crew(ExitStack):
-    """Each thread has a cell of its own, and a tally as in `walking`."""
+class Walkers(ExitStack):
+    """Threads that share walks, with a progress bar and a prompt stop. Each has its own cell."""
 
     def __init__(self, program: Program, threads: int, progress: bool) -> None:
         super().__init__()
@@ -329,11 +352,11 @@ class Crew(ExitStack):
         self.bar = self.enter_context(bar(progress, total=0, bar_format=layout))
         self.pool = ThreadPoolExecutor(threads)
         self.callback(self.pool.shutdown, cancel_futures=True)
-        self.callback(self.tallies[:, 1].fill, 1)
+        self.callback(self.tallies[:, STOP].fill, 1)
 
     @property
     def steps(self) -> int:
-        return int(self.tallies[:, 0].sum())
+        return int(self.tallies[:, STEPS].sum())
 
     def map(
         self,

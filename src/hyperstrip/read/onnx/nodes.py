@@ -61,6 +61,9 @@ class Reference:
 Value = Tensor | np.ndarray | None
 #: Operator -> the input of which it reads only the shape or the type.
 _GLANCES = {"Shape": 0, "Size": 0, "EyeLike": 0, "CastLike": 1}
+#: The largest weight that is checked in float32, and how far onnxruntime may then differ from us,
+#: as a share of the node's largest result.
+_FITS_FLOAT32, _FLOAT32_MISS = 1e20, 1e-3
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
@@ -190,7 +193,11 @@ class Node:
         # Float32 has every kernel, but a float64 file may hold weights beyond its range.
         floats = [x for x in arrays if x is not None and _is_float(x)]
         largest = [float(abs(x[np.isfinite(x)]).max(initial=0)) for x in floats if x.itemsize == 8]
-        dtype = np.float32 if all(not n or 1e-20 < n < 1e20 for n in largest) else np.float64
+        dtype = (
+            np.float32
+            if all(not n or 1 / _FITS_FLOAT32 < n < _FITS_FLOAT32 for n in largest)
+            else np.float64
+        )
         arrays = [x.astype(dtype) if x is not None and _is_float(x) else x for x in arrays]
         try:
             expected = self._reference(arrays)
@@ -203,6 +210,8 @@ class Node:
         for mine, theirs in zip(ours, expected, strict=False):
             if isinstance(mine, Tensor) and mine.is_floating_point():
                 theirs = theirs.astype(np.float64)
-                noise = 1e-3 * abs(theirs[np.isfinite(theirs)]).max(initial=1e-30)
+                noise = _FLOAT32_MISS * abs(theirs[np.isfinite(theirs)]).max(
+                    initial=1 / _FITS_FLOAT32
+                )
                 if mine.shape != theirs.shape or not np.allclose(mine.double(), theirs, 0, noise):
                     raise HyperstripError(f"{self.label} does not match onnxruntime's result")

@@ -1,0 +1,173 @@
+"""From a saved map's arrays back to a result."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import shapely
+
+from hyperstrip.geometry.boundex.decision import Decision, margins_of_network
+from hyperstrip.geometry.boundex.membership import Partition
+from hyperstrip.geometry.boundex.nearest import Margins, segments_of
+from hyperstrip.geometry.classes import class_names
+from hyperstrip.geometry.domain import Box, Plane
+from hyperstrip.geometry.mesh.cells import Mesh
+from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps, StoredMaps
+from hyperstrip.geometry.skelex.line import LineSkeleton
+from hyperstrip.geometry.skelex.skeleton import Skeleton
+from hyperstrip.geometry.storage import opened, require
+from hyperstrip.network import rounding
+from hyperstrip.network.graph import Bend, Head, Linear, Network, Step
+from hyperstrip.read.frame import spread
+from hyperstrip.read.importing import Imported, Samples
+from hyperstrip.support.arrays import Floats
+
+
+def load(path: str | os.PathLike[str]) -> Skeleton | Decision | LineSkeleton:
+    """Open what a result's ``save`` wrote. It needs no model, and runs no code from the file."""
+    with opened(path) as (header, arrays):
+        reader = _Format1Reader if header["hyperstrip"] == 1 else _Reader
+        return reader(header, arrays).result()
+
+
+class _Reader:
+    """The arrays of one file. Compiled code trusts shapes and indices, so each is checked here."""
+
+    def __init__(self, header: Mapping[str, Any], arrays: Any) -> None:
+        self.header, self.arrays = header, arrays
+
+    def result(self) -> Skeleton | Decision | LineSkeleton:
+        kinds: dict[str, Any] = {
+            "Skeleton": self.skeleton,
+            "Decision": self.decision,
+            "LineSkeleton": self.line,
+        }
+        return kinds[self.header["kind"]]()
+
+    def array(self, name: str, *shape: int | None, dtype: Any = np.float64) -> Any:
+        array = self.arrays[name]
+        fits = all(size in (None, own) for size, own in zip(shape, array.shape, strict=True))
+        require(fits and array.dtype == dtype and (array.size or 0 in shape), name)
+        return np.ascontiguousarray(array)
+
+    def names(self, outputs: int, key: str = "names") -> tuple[str, ...] | None:
+        names = self.header[key]
+        return None if names is None else tuple(class_names(names, max(2, outputs)))
+
+    def plane(self) -> Plane | None:
+        if (named := self.header["plane"]) is None:
+            return None
+        plane = Plane(*self.arrays["plane"])
+        plane.names, plane.features = (named[k] and tuple(named[k]) for k in ("names", "features"))
+        return plane
+
+    def head(self) -> Head:
+        masked = self.array("masked", None, dtype=bool)
+        labels = self.names(len(masked), "labels")
+        return Head(
+            len(masked), self.header["logits_of"], labels, tuple(np.flatnonzero(masked).tolist())
+        )
+
+    def line(self) -> LineSkeleton:
+        knots, header = self.array("knots", None), self.header
+        values = self.array("values", len(knots), None)
+        layers = self.array("layers", len(knots), dtype=np.int64)
+        changes = tuple((t, before, after) for t, before, after in header["changes"])
+        names = self.names(values.shape[1])
+        return LineSkeleton(
+            knots, values, layers, changes, header["logits_of"], header["first"], names
+        )
+
+    def skeleton(self) -> Skeleton:
+        points = self.array("points", None, 2)
+        corners, offsets = (self.array(n, None, dtype=np.int64) for n in ("corners", "offsets"))
+        require(corners.min() >= 0 and corners.max() < len(points), "corners")
+        rings = offsets[0] == 0 and offsets[-1] == len(corners) and np.diff(offsets).min() >= 3
+        require(rings, "offsets")
+        cells = len(offsets) - 1
+        maps = self.maps(Box.of(self.header["box"]), self.array("areas", cells))
+        outputs = maps.head.outputs
+        values = self.array("values", len(points), 2 * outputs)
+        mesh = Mesh(points, values, corners, offsets)
+        at = self.array("sample_points", None, 2)
+        seen = (self.array(f"sample_{n}", len(at), outputs) for n in ("outputs", "errors"))
+        return Skeleton(maps.box, mesh, maps, Samples(at, *seen), self.plane(), self.names(outputs))
+
+    def maps(self, box: Box, areas: Floats) -> CellMaps:
+        head, cells = self.head(), len(areas)
+        channels = self.array("maps", cells, 5, head.outputs)
+        return StoredMaps(
+            head, box, areas, channels, self.array("float32_errors", cells, 4, head.outputs)
+        )
+
+    def shape(self, name: str) -> Any:
+        return shapely.from_wkb(bytes(self.array(name, None, dtype=np.uint8)))
+
+    def decision(self) -> Decision:
+        head, box, boundary = self.head(), Box.of(self.header["box"]), self.shape("boundary")
+        polygons = {label: self.shape(f"class_{label}") for label in self.header["winners"]}
+        require(polygons and polygons.keys() <= set(range(head.classes)), "classes")
+        margins = self.margins(Partition(polygons, boundary, box, self.header["complete"]))
+        settings = self.header["complete"], self.plane(), self.names(head.outputs)
+        return Decision(polygons, boundary, box.bounds, head, margins, *settings)
+
+    def margins(self, partition: Partition) -> Callable[[], Margins]:
+        pieces = shapely.get_parts(self.shape("sure"))
+        labels = self.array("sure_classes", len(pieces), dtype=np.int64)
+        slopes = self.array("slopes", len(segments_of(partition.boundary)))
+        return partial(
+            _stored, Margins(pieces, labels, self.array("sure_grains", len(pieces)), slopes)
+        )
+
+
+def _stored(margins: Margins) -> Margins:
+    return margins
+
+
+def _margins_of_stored(network: Network, partition: Partition) -> Margins:
+    points = spread(16, 2)
+    measured = rounding.measure(network, points)
+    samples = Samples(points, measured.outputs, measured.errors)
+    return margins_of_network(Imported(network, samples, measured.bounds), partition)
+
+
+class _Format1Reader(_Reader):
+    """Format 1 holds the network, from which all that format 2 stores is computed."""
+
+    def head(self) -> Head:
+        return self.network.head
+
+    def maps(self, box: Box, areas: Floats) -> CellMaps:
+        centres = self.array("centres", len(areas), 2)
+        forks = self.array("forks", len(areas), dtype=np.int64)
+        return NetworkMaps(self.head(), box, areas, self.network, centres, forks, progress=True)
+
+    def margins(self, partition: Partition) -> Callable[[], Margins]:
+        return partial(_margins_of_stored, self.network, partition)
+
+    @cached_property
+    def network(self) -> Network:
+        sizes, steps = [2], list[Step]()
+        for node, entry in enumerate(self.header["steps"], 1):
+            inputs = tuple(entry["inputs"])
+            require(inputs and all(0 <= source < node for source in inputs), "steps")
+            read = {"Bend": self.bend, "Linear": self.linear}[entry["kind"]]
+            steps.append(read(node, inputs, sum(sizes[source] for source in inputs)))
+            sizes.append(steps[-1].size)
+        head = Head(sizes[-1], self.header["logits_of"], self.names(sizes[-1], "labels"))
+        return Network(2, tuple(steps), head)
+
+    def bend(self, node: int, inputs: Any, size: int) -> Step:
+        slopes = self.array(f"slopes_{node}", None, size)
+        breakpoints = self.array(f"breakpoints_{node}", len(slopes) - 1, size)
+        require(len(inputs) == 1, "steps")
+        return Bend(inputs, breakpoints, slopes, self.array(f"intercepts_{node}", *slopes.shape))
+
+    def linear(self, node: int, inputs: Any, size: int) -> Step:
+        reads = self.array(f"reads_{node}", None, None, dtype=np.int32)
+        require(reads.min() >= -1 and reads.max() < size, "steps")
+        weight = self.array(f"weight_{node}", None, reads.shape[1], None)
+        names, made = ("bias", "blur", "gradient_blur"), len(reads) * weight.shape[2]
+        return Linear(inputs, reads, weight, *(self.array(f"{n}_{node}", made) for n in names))
