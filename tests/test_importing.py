@@ -136,6 +136,8 @@ def test_files_from_both_of_torchs_exporters(name, dynamo, tmp_path):
         lambda z: z.relu().unsqueeze_(2).squeeze(),
         lambda z: checkpoint(torch.relu, z, use_reentrant=False),
         hs.ParameterizedCone(beta=1, learnable=True),
+        lambda z: torch.autograd.Variable(z).relu(),
+        lambda z: nn.ReLU().to(z)(z),
     ],
 )
 def test_other_spellings(function):
@@ -153,14 +155,11 @@ def test_a_tie_between_losers_cuts_cells_but_not_linear_regions():
     assert (len(skeleton.cells), len(skeleton.linear_regions())) == (2, 1)
 
 
-def test_a_model_that_remembers_activations_and_overrides_train():
+def test_a_model_that_remembers_activations_keeps_its_own():
     class Remembering(nn.Linear):
         def forward(self, x):
             self.seen = {"hidden": [super().forward(x)]}
             return self.seen["hidden"][0].relu()
-
-        def train(self, mode=True):
-            super().train(mode)
 
     model = Remembering(2, 1, bias=False)
     model(torch.ones(1, 2))
@@ -205,7 +204,7 @@ def test_a_hook_that_looks_at_values_is_named_with_its_cure(kind):
 
 @pytest.mark.parametrize(
     "read",
-    [str, repr, "{}".format, pickle.dumps, torch.Tensor.untyped_storage, torch.Tensor.data_ptr],
+    [str, repr, "{}".format, pickle.dumps, torch.Tensor.untyped_storage],
 )
 def test_whatever_makes_python_objects_of_values_is_refused(read):
     with pytest.raises(hs.HyperstripError, match="Custom.forward looks at values"):
@@ -237,15 +236,41 @@ def test_another_thread_finds_the_model_untouched_and_keeps_its_writes(mode):
     assert not torch.equal(state, torch.get_rng_state())
 
 
-def test_no_float64_tensor_is_left_in_a_models_cache():
-    class Caching(nn.Linear):
-        def forward(self, x):
-            return x.relu() @ self.cache.setdefault("weight", 2 * self.weight.t())
+class Caching(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 3)
+        self.table, self.rows, self.scale, self.ready = {}, [], None, False
 
-    model = Caching(2, 3).eval()
-    model.cache = {}
+    def forward(self, x):
+        if not self.ready:
+            self.scale, self.ready = torch.linspace(1, 2, 2), True
+            self.rows.append(self.scale + 1)
+            self.weight.first = self.weight.detach().clone()
+        x = x.relu() * self.scale * self.rows[0]
+        return x @ self.table.setdefault("weight", 2 * self.weight.first.t())
+
+
+class SettingUp(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 3)
+        self.ready = False
+
+    def forward(self, x):
+        if not self.ready:
+            self.bias.data.fill_(1)
+            self.ready = True
+        return super().forward(x)
+
+
+@pytest.mark.parametrize("kind", [Caching, SettingUp])
+@pytest.mark.parametrize("hooked", [False, True])
+def test_a_model_that_prepares_itself_on_its_first_call_works_afterwards(kind, hooked):
+    model = kind().eval()
+    unmapped, x = copy.deepcopy(model), torch.ones(1, 2)
+    if hooked:
+        model.register_forward_hook(lambda *_: None)
     hs.skelex(model, UNIT)
-    assert model(torch.ones(1, 2)).dtype == torch.float32
+    torch.testing.assert_close(model(x), unmapped(x))
 
 
 def test_a_train_method_that_merges_weights_counts_and_changes_none():

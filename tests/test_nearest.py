@@ -97,10 +97,7 @@ def test_saturated_outputs(seed, last):
     )
     model = nn.Sequential(build(layers), last)
     if len(layers[-1][1]) > 1 or isinstance(last, nn.Sigmoid):
-        # Beyond a logit of 87, float32 ends gradually, and its last few numbers are left out.
-        underflows = build(layers)(torch.tensor(sample(WIDE))).abs().max() > 87
-        step = 1 if underflows and (seed > 5 or isinstance(last, nn.LogSigmoid)) else 1e-2
-        check_contract(model, hs.boundex(hs.skelex(model, WIDE)), WIDE, step)
+        check_contract(model, hs.boundex(hs.skelex(model, WIDE)), WIDE, 1e-2)
 
 
 def test_a_trained_network_that_ends_in_sigmoids():
@@ -155,6 +152,15 @@ def test_a_class_that_wins_by_a_tie(decide):
 def test_without_cells_ties_and_saturation_are_refused(model, decide):
     with pytest.raises(hs.HyperstripError, match="less than float32's rounding"):
         decide(model, UNIT).nearest([0.5, 0])
+
+
+def test_an_area_that_is_won_by_less_than_rounding_is_refused():
+    prototypes = torch.tensor([[0.1, 0.2], [1.1, 1.2]])
+    decision = hs.boundex(
+        hs.skelex(Lambda(lambda x: -(x[:, None] - prototypes).abs().sum(2)), WIDE)
+    )
+    with pytest.raises(hs.HyperstripError, match="less than float32's rounding"):
+        decision.nearest([2.5, -1], int(decision.classify([2.5, -1])[0]))
 
 
 def test_a_tie_that_rounding_breaks_is_refused():

@@ -104,7 +104,7 @@ def test_skeletons_and_lines(monkeypatch):
     skeleton = wine.skeleton()
     assert skeleton.plot("barolo").figure.axes[1].get_ylabel() == "logit of barolo"
     assert not skeleton.plot().images
-    monkeypatch.setattr(maps, "_MANY_CELLS", 1)
+    monkeypatch.setattr(maps, "MANY_CELLS", 1)
     assert skeleton.plot().images[0].get_extent() == [11, 15, 250, 1700]
     line = hs.skelex_line(nn.Identity(), [1, 0], [0, 1], names=["x", "y"])
     ax = line.plot(ax=Figure().subplots())

@@ -3,6 +3,7 @@
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
@@ -15,7 +16,7 @@ import hyperstrip as hs
 from hyperstrip.experiments import sweep, training
 from hyperstrip.experiments.own_code import UserCode, try_out
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip.experiments.workers import local_workers
+from hyperstrip.experiments.workers import local_workers, pack, try_kinds
 
 STATEFUL = """
 import itertools
@@ -28,6 +29,7 @@ class Warming(nn.Module):
         self.kind, self.steps, self.table, self.log = kind, 0, {"steps": 0}, []
         self.register_buffer("unsaved", torch.zeros(()), persistent=False)
         self.register_buffer("saved", torch.zeros(()))
+        self.late = nn.Parameter(torch.zeros(()), requires_grad=False)
         self.counter = itertools.count()
         self.generator = (n for n in range(10**6))
         self.random = torch.Generator().manual_seed(0)
@@ -50,19 +52,43 @@ class Warming(nn.Module):
             return next(self.generator)
         if self.kind == 6:
             return 30 * torch.rand((), generator=self.random)
-        return self.saved.add_(1).item()
+        if self.kind == 7:
+            self.late.requires_grad_(bool(self.saved >= 2))
+        return self.saved.add_(1).item() + self.late
 
     def forward(self, z):
         return z.relu() + self.step() / 30 * z
 """
 REFERRING = """
+import argparse
+import enum
 import functools
 import torch
+from numpy.random import uniform
+from scipy.special import erf as special
 from torch import nn
 import settings
 
 WARM_UP, SHAPES, CURVE = 100, {"bell": [1.0]}, torch.sin
-LOG = []
+LOG, MEMO, ARGS = {"sizes": []}, {}, argparse.Namespace(height=7, jobs=1)
+COLUMN = torch.ones(1, 2)[:, 0]
+
+class Kind(enum.Enum):
+    A, B = 1, 2
+
+KIND = Kind.A
+
+class Doubling(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, z: z + z)
+    backward = staticmethod(lambda ctx, grad: 2 * grad)
+
+double = Doubling.apply
+
+def more(z):
+    if z.shape[1] not in MEMO:
+        MEMO[z.shape[1]] = torch.ones(z.shape[1])
+    numbers = (Kind.A is KIND) + ARGS.height + float(special(0.5)) + uniform() + COLUMN
+    return double(z) * MEMO[z.shape[1]] + numbers
 
 def inner(z):
     return z * z
@@ -87,8 +113,8 @@ class Mine(nn.Module):
         return self.a * 3 / WARM_UP
 
     def forward(self, z):
-        LOG.append(len(z))
-        return z.relu() + self.share * (helper(z) + self.FLOOR + settings.HEIGHT)
+        LOG["sizes"].append(len(z))
+        return z.relu() + self.share * (helper(z) + more(z) + self.FLOOR + settings.HEIGHT)
 """
 SETTINGS = "HEIGHT = 4.0\nSHIFT = 5.0\nUNUSED = 6.0\n"
 
@@ -112,7 +138,7 @@ def stop_after(done, monkeypatch, **arguments):
         compare(**arguments)
 
 
-@pytest.mark.parametrize("kind", range(8))
+@pytest.mark.parametrize("kind", range(9))
 @pytest.mark.parametrize("says_so", [True, False], ids=["today's checkpoint", "an older one"])
 def test_a_stop_changes_no_stateful_run(kind, says_so, monkeypatch):
     Path("mine.py").write_text(STATEFUL)
@@ -120,7 +146,7 @@ def test_a_stop_changes_no_stateful_run(kind, says_so, monkeypatch):
     stop_after(2, monkeypatch, **arguments)
     (path,) = Path("runs/checkpoints").glob("*/*.pt")
     fields = torch.load(path)
-    assert fields.pop("whole") == (kind == 7)
+    assert fields.pop("whole") == (kind == 8)
     if not says_so:
         torch.save(fields, path)
     assert compare(**arguments).runs().equals(compare(**arguments, runs_dir="whole").runs())
@@ -143,7 +169,7 @@ STEPS = {"taken": 0}
 
 class Sharing(nn.Module):
     def forward(self, z):
-        STEPS["taken"] += 1
+        STEPS["taken"] += not self.training
         return z.relu() * min(1, STEPS["taken"] / 100)
 
 
@@ -165,6 +191,11 @@ def test_state_that_all_runs_would_share_is_refused():
         ("self.a * 3", "self.a * 4", True),
         ("HEIGHT = 4", "HEIGHT = 3", True),
         ("SHIFT = 5", "SHIFT = 3", True),
+        ("KIND = Kind.A", "KIND = Kind.B", True),
+        ("z + z", "z + z + z", True),
+        ("erf as", "expit as", True),
+        ("height=7", "height=8", True),
+        ("jobs=1", "jobs=2", False),
         ("UNUSED = 6", "UNUSED = 3", False),
         ("def inner(z):", "def unused():\n    pass\n\n# A comment.\ndef inner(z):", False),
     ],
@@ -183,15 +214,15 @@ def test_an_edit_that_no_first_output_shows(old, new, noticed):
         assert compare(["mine:Mine"]).runs().equals(first)
 
 
-def test_a_worker_takes_the_same_fingerprints():
+def test_a_worker_takes_the_same_fingerprints_and_so_does_a_second_call():
     Path("mine.py").write_text(REFERRING)
     Path("settings.py").write_text(SETTINGS)
     spec = RunSpec("imagenette", "mine:Mine", 10, 0)
     user_code = UserCode.of([spec])
     with local_workers(1) as workers:
-        there = workers.submit(
-            "0", workers.try_kinds, workers.pack(user_code), [spec], "cpu"
-        ).result()
+        there = workers.submit("0", try_kinds, pack(user_code), [spec], "cpu").result()
+    assert there == [try_out(user_code, spec, "cpu")]
+    try_out(user_code, replace(spec, width=3), "cpu")
     assert there == [try_out(user_code, spec, "cpu")]
 
 

@@ -161,6 +161,8 @@ def _commit() -> str:
         return "unknown"
 
 
+#: What `seeded` seeds. Functions such as `numpy.random.uniform` are methods of these.
+GLOBAL_GENERATORS = (random.seed.__self__, np.random.uniform.__self__, torch.default_generator)  # type: ignore[attr-defined]
 _STREAMS = ("weights", "order", "dropout", "validation", "activation", "test")
 #: Held while torch's global generators or settings are lent to a run.
 ONE_THREAD_AT_A_TIME = threading.RLock()

@@ -19,8 +19,9 @@ from hyperstrip import activations
 from hyperstrip.data.own import OwnData, read_data
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import fingerprints, hardware
-from hyperstrip.experiments.fingerprints import Fingerprints, references_of
+from hyperstrip.experiments.fingerprints import Fingerprints
 from hyperstrip.experiments.hardware import explaining_a_full_gpu, seeded
+from hyperstrip.experiments.references import references_of
 from hyperstrip.experiments.spec import RunSpec, is_own
 from hyperstrip.experiments.tasks import TASKS, Task
 from hyperstrip.models import Make, new_optimizer
@@ -290,5 +291,7 @@ def _try_model(user_code: UserCode, spec: RunSpec, inputs: Tensor) -> None:
                 logits, batch.new_zeros(len(batch), dtype=torch.int64)
             ).backward()
             new_optimizer(spec.optimizer, spec.learning_rate, model).step()
+    with blaming(f"in eval mode, {what} with {spec.activation}"), torch.no_grad():
+        model.eval()(inputs.clone())
     if not calls:
         raise HyperstripError(f"{what} never uses the layers that activation() makes")

@@ -14,10 +14,10 @@ from torch.nn import functional
 from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware
-from hyperstrip.experiments.fingerprints import unsaved_state
 from hyperstrip.experiments.hardware import generator, seeded
 from hyperstrip.experiments.own_code import UserCode
 from hyperstrip.experiments.records import Checkpoint, Epoch, Record, stored
+from hyperstrip.experiments.references import unsaved_state
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.models import ConvTrunk, new_optimizer
 

@@ -4,6 +4,7 @@ A task takes bytes and gives bytes, so no disk needs to be shared. A worker keep
 and data, and the runs that it is training.
 """
 
+import io
 import multiprocessing.connection
 import os
 import pickle
@@ -174,6 +175,20 @@ def advance(order: Order, user_code: UserCode | bytes | None) -> bytes | None:
     return state
 
 
+def _global_generator(number: int) -> Any:
+    return hardware.GLOBAL_GENERATORS[number]
+
+
+class _Pickler(cloudpickle.Pickler):
+    """A global generator stands for the worker's own, since no run would seed a copy."""
+
+    def reducer_override(self, value: Any) -> Any:
+        for number, generator in enumerate(hardware.GLOBAL_GENERATORS):
+            if value is generator:
+                return _global_generator, (number,)
+        return super().reducer_override(value)
+
+
 def pack(user_code: UserCode) -> bytes:
     """Modules in the working directory, or beside the user's code, travel whole.
 
@@ -200,7 +215,8 @@ def pack(user_code: UserCode) -> bytes:
         for module in local:
             cloudpickle.register_pickle_by_value(module)
         with blaming("several jobs need your code and data pickled, which"):
-            return cloudpickle.dumps(UserCode(user_code.factories, user_code.data))
+            _Pickler(buffer := io.BytesIO()).dump(UserCode(user_code.factories, user_code.data))
+            return buffer.getvalue()
     finally:
         for module in local:
             cloudpickle.unregister_pickle_by_value(module)

@@ -23,6 +23,7 @@ _DESCRIBES = {
     *("numel", "nelement", "stride", "storage_offset", "element_size", "get_device", "type"),
     *("is_floating_point", "is_complex", "is_contiguous", "is_signed", "is_conj", "is_neg"),
     *("is_inference", "is_pinned", "is_shared", "is_same_size", "has_names", "result_type"),
+    *("_parse_to", "_is_view", "is_set_to", "dense_dim", "sparse_dim", "data_ptr"),
 }
 _CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 
@@ -82,7 +83,8 @@ class Copies:
     """The tensors that the runs of one model work on, so that none of the user's can change."""
 
     def __init__(self) -> None:
-        self._owned = WeakSet[torch.UntypedStorage]()
+        self._owned, self.written = WeakSet[torch.UntypedStorage](), WeakSet[torch.UntypedStorage]()
+        self._stores: dict[int, torch.UntypedStorage] = {}  # that each weight's copy began with
         # Each entry holds its original, so that no other tensor can take that id.
         self._weights: dict[int, tuple[Tensor, Tensor]] = {}
 
@@ -97,6 +99,15 @@ class Copies:
         if id(weight) not in self._weights:
             self._weights[id(weight)] = weight, cpu_copy(weight)
             self.claim(self._weights[id(weight)][1])
+            self._stores[id(weight)] = self._weights[id(weight)][1].untyped_storage()
+
+    def was_written(self, weight: Tensor) -> bool:
+        """Whether a run has changed its copy of this weight."""
+        copy = self.in_place_of(weight)
+        return copy is not weight and (
+            copy.untyped_storage() in self.written
+            or self._stores[id(weight)] is not copy.untyped_storage()
+        )
 
     def in_place_of(self, value: Any) -> Any:
         """The argument, with the copy of each weight in it."""
@@ -121,6 +132,10 @@ class Float64(TorchDispatchMode):
         return False  # or torch imports its compiler, which takes seconds
 
     def __torch_dispatch__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunction():  # or our own calls could pass for the model's
+            return self._dispatch(function, args, kwargs)
+
+    def _dispatch(self, function: Any, args: Any, kwargs: Any) -> Any:
         operator = _describe(function)
         if operator.name == "_assert_tensor_metadata":  # an exported program asks for float32
             return None
@@ -140,6 +155,8 @@ class Float64(TorchDispatchMode):
         result = self.run(operator, args, kwargs)
         for tensor in tensors_in(result):
             self.copies.claim(tensor)
+            if operator.written and tensor.layout == torch.strided:
+                self.copies.written.add(tensor.untyped_storage())
         return result
 
     def run(self, operator: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -39,25 +39,26 @@ class Source:
 def lend(model: nn.Module) -> Iterator[Source]:
     """The model as it runs in eval mode on one device. Operators see float64 copies of its weights.
 
-    A model that is in eval mode runs as it is. One in training mode has a twin take its place.
-    Only if hooks or lambdas could tell the two apart is the model itself switched, and back.
+    A twin takes its place, so that nothing in it changes. Only if hooks or other objects could tell
+    the two apart does the model itself run, as in any forward pass, and in eval mode meanwhile.
     """
     if isinstance(model, nn.parallel.DistributedDataParallel):  # it would wait for its peers
         model = model.module
     copies = Copies()
     for path, module in model.named_modules():
         _copy_tensors(module, _label(path, module), copies)
-    hooks, modules = _hook_names(model), list(model.modules())
-    if any(map(_changes_for, modules)) and not hooks and all(map(_is_plain, modules)):
+    hooks, original = _hook_names(model), model
+    if not hooks and all(map(_is_plain, model.modules())):
         model = _twin(model, {})
     labels = {id(module): _label(path, module) for path, module in model.named_modules()}
     with ExitStack() as stack:
         if "torch._dynamo" in sys.modules:  # without it, nothing can have been compiled
             stack.enter_context(torch.compiler.set_stance("force_eager"))
-        for module in model.modules():
-            caches = [value for value in _own_attributes(module) if type(value) is dict]
-            for table in (vars(module), module._parameters, module._buffers, *caches):
-                stack.callback(_take_back, table, dict(table), copies)
+        like = next((weight for weight in model.parameters() if weight.is_floating_point()), None)
+        for module in original.modules():
+            stack.callback(
+                _tidy, module, dict(vars(module)) if model is original else {}, copies, like
+            )
         stack.enter_context(_in_eval_mode(model, copies))
         yield Source(model, labels, _fixed_batch(model), copies, hooks)
 
@@ -101,9 +102,9 @@ def _is_plain(module: nn.Module) -> bool:
     """Whether it holds nothing through which the original could be reached or recognised."""
 
     def is_data(value: Any) -> bool:
-        if isinstance(value, dict):
+        if type(value) is dict:
             return is_data(list(value.items()))
-        if isinstance(value, list | tuple):
+        if type(value) is list or isinstance(value, tuple):
             return all(map(is_data, list(value)))
         return isinstance(value, int | float | str | Tensor | torch.device | torch.dtype | None)
 
@@ -117,9 +118,14 @@ def _twin(module: nn.Module, made: dict[int, nn.Module]) -> nn.Module:
         children = module._modules | {
             name: _twin(child, made) for name, child in module._modules.items() if child is not None
         }
-        tables = {"_parameters": dict(module._parameters), "_buffers": dict(module._buffers)}
-        vars(twin).update(vars(module) | tables | {"_modules": children})
+        vars(twin).update(_in_new_containers(vars(module)) | {"_modules": children})
     return made[id(module)]
+
+
+def _in_new_containers(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _in_new_containers(entry) for key, entry in list(value.items())}
+    return list(map(_in_new_containers, value)) if type(value) is list else value
 
 
 @contextmanager
@@ -148,14 +154,31 @@ def _assign(changes: list[tuple[nn.Module, dict[str, Any]]]) -> None:
             setattr(module, name, value)
 
 
-def _take_back(table: dict[str, Any], before: dict[str, Any], copies: Copies) -> None:
-    """Remove the float64 tensors that our own runs have left in a module, and nothing else."""
-    for name, value in list(table.items()):
-        if value is not before.get(name) and any(map(copies.owns, tensors_in(value))):
-            if name in before:
-                table[name] = before[name]
-            else:
-                del table[name]
+def _tidy(module: nn.Module, before: dict[str, Any], copies: Copies, like: Tensor | None) -> None:
+    """Leave the module fit for its own next pass. Only what our runs have written is touched.
+
+    A tensor that it has cached gets the model's type and device. If it has set up its weights, that
+    was in our copies, so it also forgets any flag that says so.
+    """
+    weights = list(tensors_in([module._parameters, module._buffers]))
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, Tensor) and copies.owns(value):
+            kind = torch.empty(0) if like is None else like
+            return value.to(kind if value.is_floating_point() else kind.device)
+        if type(value) in (dict, list):
+            for key, entry in list(value.items() if isinstance(value, dict) else enumerate(value)):
+                if (new := converted(entry)) is not entry:
+                    value[key] = new
+        if type(value) is tuple and any(map(copies.owns, tensors_in(value))):
+            return tuple(map(converted, value))
+        return value
+
+    converted([vars(weight) for weight in weights])
+    if before:
+        converted(vars(module))
+        if any(map(copies.was_written, weights)):
+            vars(module).update({k: v for k, v in before.items() if isinstance(v, int | None)})
 
 
 def _hook_names(model: nn.Module) -> dict[int, str]:

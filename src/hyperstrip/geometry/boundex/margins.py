@@ -29,12 +29,11 @@ from hyperstrip.support.arrays import Floats, Ints, Mask
 _CONSTANT = np.array([1.0, 0, 0])
 #: A softmax, or a sigmoid below 1/2, rounds a smaller gap between two logits away.
 _LEAST_GAP = 2.0**-20
-#: From 1 to the next float32.
-_STEP = 2.0**-23
-#: Near 1, float32's 1 / (1 + exp(-z)) is a staircase. These are the logits at its last steps.
-_STAIRS = -np.log((np.arange(256)[::-1] + 0.5) * _STEP)
-#: Beyond this logit, exp overflows or underflows in float32.
-_LARGEST_LOGIT = 87.0
+#: Where these saturate, float32 makes a staircase of them, with steps of this size: above 1 in
+#: 1 + exp(-z), and among the smallest numbers of all. The last few steps are followed one by one.
+_STEPS, _LAST_STEPS = {"sigmoid": 2.0**-23, "log_sigmoid": 2.0**-149}, 256
+#: Below this logit, exp(-z) overflows in float32, and a sigmoid is 0.
+_LOWEST_LOGIT = -88.7
 #: No float32 error is this many times the float64 error that a mesh allows for.
 _COARSER = 2.0**30
 #: How far beside the boundary its two classes are looked up, on the unit square.
@@ -107,16 +106,21 @@ def _ranges(starts: Ints, counts: Ints) -> Ints:
 
 
 def _saturates(head: Head) -> bool:
-    return head.logits_of in ("sigmoid", "log_sigmoid") and head.outputs > 1
+    return head.logits_of in _STEPS and head.outputs > 1
 
 
-def _gap_needed(head: Head, runner_up: Floats) -> Floats:
+def _stairs(head: Head) -> Floats:
+    """The increasing logits at which a saturated output takes its last steps."""
+    return -np.log((np.arange(_LAST_STEPS)[::-1] + 0.5) * _STEPS[str(head.logits_of)])
+
+
+def _gap_needed(head: Head, runner_up: Floats | float) -> Floats:
     """The lead that survives the final softmax or sigmoid. It is convex."""
     gap = np.full(np.shape(runner_up), _LEAST_GAP if head.logits_of else 0.0)
-    return (
-        gap + 1.1 * _STEP * np.exp(np.minimum(runner_up, _LARGEST_LOGIT))
-        if _saturates(head)
-        else gap
+    if not _saturates(head):
+        return gap
+    return gap + 1.1 * _STEPS[str(head.logits_of)] * np.exp(
+        np.minimum(runner_up, _stairs(head)[-1])
     )
 
 
@@ -149,12 +153,15 @@ class _Cells:
             yield rings
             return
         own, errors = self.scores[:, label], self.errors[:, label]
-        if self.head.logits_of == "log_sigmoid":
-            yield self._rivals_below(label, rings, np.full(len(own), _LARGEST_LOGIT))
-            return
-        rings = rings.where_above(own + _LARGEST_LOGIT * _CONSTANT, errors)
+        if self.head.logits_of == "sigmoid":
+            rings = rings.where_above(own - _LOWEST_LOGIT * _CONSTANT, errors)
         yield self._below_the_stairs(label, rings)
         yield from self._on_the_stairs(label, rings)
+
+    def alike_in_float32(self, label: int) -> Mask:
+        """(cells, classes): whether a class has this one's affine map, but for rounding."""
+        errors = self.errors + self.errors[:, [label]] + _gap_needed(self.head, -np.inf) * _CONSTANT
+        return (abs(self.scores - self.scores[:, [label]]) <= errors).all(2)
 
     def _lead(self, label: Any, rival: Any, cells: Any = slice(None)) -> tuple[Floats, Floats]:
         errors = self.errors[cells, label] + self.errors[cells, rival]
@@ -168,8 +175,9 @@ class _Cells:
 
     def _below_the_stairs(self, label: int, rings: _Rings) -> _Rings:
         """The lead must exceed each chord of the gap that is needed."""
-        rings = self._rivals_below(label, rings, np.full(len(self.scores), _STAIRS[0]))
-        knots = np.linspace(0, _STAIRS[0], 8)
+        foot = _stairs(self.head)[0]
+        rings = self._rivals_below(label, rings, np.full(len(self.scores), foot))
+        knots = foot + np.linspace(-10, 0, 8)
         gaps = _gap_needed(self.head, knots)
         slopes = np.diff(gaps) / np.diff(knots)
         for rival, (slope, knot, gap) in itertools.product(
@@ -184,15 +192,15 @@ class _Cells:
         """A step must lie between the class's logit and those of all lower classes."""
         if not len(rings.cell):
             return
-        own = self.scores[rings.cell, label]
+        own, stairs = self.scores[rings.cell, label], _stairs(self.head)
         rivals = np.max(
             [rings.extreme(np.maximum, self.scores[rings.cell, j]) for j in range(label)], 0
         )
         # One step more at each end, since the errors may rule the nearest one out.
-        first = np.maximum(np.searchsorted(_STAIRS, rings.extreme(np.minimum, own)) - 2, 0)
-        last = np.minimum(np.searchsorted(_STAIRS, rivals) + 2, len(_STAIRS))
-        counts = np.where(rivals > _STAIRS[0] - 1, np.maximum(last - first, 1), 0)
-        copies, levels = rings.repeated(counts), _STAIRS[_ranges(first, counts)]
+        first = np.maximum(np.searchsorted(stairs, rings.extreme(np.minimum, own)) - 2, 0)
+        last = np.minimum(np.searchsorted(stairs, rivals) + 2, len(stairs))
+        counts = np.where(rivals > stairs[0] - 1, np.maximum(last - first, 1), 0)
+        copies, levels = rings.repeated(counts), stairs[_ranges(first, counts)]
         cells = copies.cell
         errors = self.errors[cells] + _LEAST_GAP * _CONSTANT
         each = replace(self, scores=self.scores[cells], errors=errors)
@@ -264,7 +272,7 @@ def _clear_winners(mesh: Mesh, values: Floats, errors: Floats, head: Head) -> In
     own, runner_up = values[rows, best] - _COARSER * errors[rows, best], rivals.max(1)
     clear = own - runner_up > _gap_needed(head, runner_up)
     if _saturates(head):
-        clear &= (runner_up < _STAIRS[0]) & (own > -_LARGEST_LOGIT)
+        clear &= (runner_up < _stairs(head)[0]) & (own > _LOWEST_LOGIT)
     at_corners = np.where(clear, best, -1)[mesh.corners]
     least, most = (f.reduceat(at_corners, mesh.offsets[:-1]) for f in (np.minimum, np.maximum))
     return np.where(least == most, least, -1)
@@ -275,14 +283,17 @@ def _pieces_of(
 ) -> Iterator[tuple[Any, Ints, Floats]]:
     box, (values, errors) = cells.box, map(as_scores, np.hsplit(mesh.values, 2))
     level = abs(values - values[:, [label]]) <= errors + errors[:, [label]]
-    tied = np.logical_and.reduceat(level[mesh.corners], mesh.offsets[:-1])
-    tied[:, : label + 1] = False
+    exact = np.logical_and.reduceat(level[mesh.corners], mesh.offsets[:-1])
+    leads = np.logical_or.reduceat((values[:, [label]] > values)[mesh.corners], mesh.offsets[:-1])
+    barely = cells.alike_in_float32(label) & leads & ~exact
+    tied = barely | exact & (np.arange(values.shape[1]) > label)
     offsets = (mesh.points[mesh.corners] - box.anchor) / box.half
     whole = _Rings(offsets, mesh.cell_of_corner, np.arange(len(mesh)))
     for rings in cells.sure_of(label, whole, tied):
         if not len(rings.cell):
             continue
         pieces, grains = rings.polygons(box), cells.grains(label, rings, tied)
+        grains[barely[rings.cell].any(1)] = np.inf
         ties = tied[rings.cell].any(1)
         if ties.any():  # rounding may move the crease at which a tie ends
             room = np.where(np.isfinite(grains), grains, 0)[ties]
@@ -298,7 +309,9 @@ def margins_of_walk(network: Network, walked: Floats, partition: Partition) -> M
         return Margins(pieces, labels, np.zeros(len(pieces)), np.empty(0))
     middles = (segments.mean(1) - box.centre) / box.half
     slopes, scores = walked[KDTree(walked[:, :2]).query(middles)[1], 2:].T
-    saturated = _saturates(head) and (scores.min() < -_LARGEST_LOGIT or scores.max() > _STAIRS[0])
+    saturated = _saturates(head) and (
+        scores.min() < _LOWEST_LOGIT or scores.max() > _stairs(head)[0]
+    )
     if saturated or slopes.min() <= _FLAT * slopes.max():  # only cells could tell where those end
         return Margins(pieces, labels, np.full(len(pieces), np.inf), slopes)
 
