@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.geometry.boundex import decision as decisions
+from hyperstrip.geometry.boundex import routes
 
 WIDE = ((-3, 3), (-3, 3))
 
@@ -66,7 +66,7 @@ def trained(points, labels, steps=150):
 def decide(request, tmp_path, monkeypatch):
     def make(model, box):
         if request.param == "walk without cells":
-            monkeypatch.setattr(decisions, "_FEW_CELLS", 1)
+            monkeypatch.setattr(routes, "_FEW_CELLS", 1)
         if request.param.startswith("walk"):
             return hs.boundex(model, box, probes=64)
         decision = hs.boundex(hs.skelex(model, box))

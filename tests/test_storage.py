@@ -53,7 +53,7 @@ def test_a_line_and_a_boundary(tmp_path):
     loaded = reopened(line, tmp_path)
     assert (loaded.changes, loaded.names, loaded.first) == (line.changes, line.names, line.first)
     assert (loaded.values == line.values).all() and (loaded.layers == line.layers).all()
-    walked = reopened(hs.boundex(nn.Identity(), UNIT, names=["猫", "犬"]), tmp_path)
+    walked = reopened(hs.boundex(nn.Identity(), UNIT, probes=8, names=["猫", "犬"]), tmp_path)
     assert (walked.complete, walked.names, walked.plane) == (False, ("猫", "犬"), None)
 
 

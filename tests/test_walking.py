@@ -142,7 +142,7 @@ def test_lines_that_nearly_coincide(seed):
 def test_steep_networks(seed):
     rng, points = np.random.default_rng(seed), sample(UNIT)
     model = build(integer_layers(rng, [2, *[8] * 6, 3], largest=127), "hardtanh")
-    labels = hs.boundex(model, UNIT).classify(points)
+    labels = hs.boundex(model, UNIT, probes=64).classify(points)
     assert (labels == forward(model, points).argmax(1)).all()
     line = hs.skelex_line(model, *points[:2])
     np.testing.assert_allclose(line.values[[0, -1]], forward(model, points[:2]), atol=1e-6)
@@ -150,7 +150,7 @@ def test_steep_networks(seed):
 
 def test_threads_do_not_change_the_result():
     model = random_network([64] * 4)
-    one, three = (hs.boundex(model, UNIT, threads=n) for n in (1, 3))
+    one, three = (hs.boundex(model, UNIT, probes=64, threads=n) for n in (1, 3))
     assert one.boundary.equals_exact(three.boundary, 0) and len(one.polygons) == 3
     one, three = (
         hs.skelex_line(random_network([256] * 3), [0, 0], [1, 1], threads=n) for n in (1, 3)
@@ -195,7 +195,7 @@ def test_limits():
     with pytest.raises(hs.HyperstripError, match="line has more than max_pieces = 1,000"):
         hs.skelex_line(SAWTOOTH, 0, 1, max_pieces=1000)
     with pytest.raises(hs.HyperstripError, match="boundary has more than max_pieces = 50"):
-        hs.boundex(random_network([32] * 3), UNIT, max_pieces=50)
+        hs.boundex(random_network([32] * 3), UNIT, probes=64, max_pieces=50)
     pieces = len(hs.skelex_line(random_network([16]), [-1, 0], [1, 0]).knots) - 1
     hs.skelex_line(random_network([16]), [-1, 0], [1, 0], max_pieces=pieces)
     with pytest.raises(hs.HyperstripError, match="max_pieces"):
@@ -249,3 +249,20 @@ def test_a_long_boundary_is_refused_from_a_few_short_walks(monkeypatch):
     with pytest.raises(hs.HyperstripError, match="boundary has more than max_pieces = 2,000"):
         hs.boundex(plain, UNIT, plane=plane, probes=16, max_pieces=2000)
     assert sum(steps) < 500
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_layer_at_a_time_finds_the_knots_of_the_walk(seed, monkeypatch):
+    rng, activation = family(seed)
+    chain = build(gaussian_layers(rng, [2, 20, 20, 20, 1 + seed % 7]), activation)
+    cnn, plane = image_graph(seed)
+    for model, ends in ((chain, sample(UNIT, 2)), (cnn.double(), plane.embed(sample(UNIT, 2)))):
+        walked = hs.skelex_line(model, *ends)
+        with monkeypatch.context() as patch:
+            for name, value in {"_LARGE": 0, "_FAR_REACHING": -1, "_NEURONS_A_STRETCH": 9}.items():
+                patch.setattr(f"hyperstrip.geometry.skelex.line.{name}", value)
+            patch.setattr(walking, "line", walking.line if model is cnn else None)
+            cut = check_line(model, *ends)
+        np.testing.assert_allclose(cut.knots, walked.knots, atol=1e-9)
+        np.testing.assert_allclose(cut.changes, walked.changes, atol=1e-9)
+        assert np.array_equal(cut.layers, walked.layers) and cut.first == walked.first

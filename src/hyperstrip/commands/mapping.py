@@ -34,10 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--boundary-only",
         action="store_true",
-        help="follow the boundary and make no cells, as a whole CNN needs; an island between the "
-        "probes can be missed",
+        help="find the polygons alone, as a whole CNN needs; they are proved to miss no island",
     )
-    parser.add_argument("--probes", metavar="N", help="for that, along each side; default 64")
+    parser.add_argument(
+        "--probes", metavar="N", help="skip that proof, and start from N x N probes"
+    )
     parser.add_argument("--max-pieces", metavar="N", help="of that boundary; default 2000000")
     parser.add_argument("--threads", metavar="N", help="default one for each core")
     plane = parser.add_argument_group(
@@ -106,10 +107,16 @@ def _extract(
                 needs = "does not go with" if arguments.boundary_only else "needs"
                 raise hs.HyperstripError(f"--{name.replace('_', '-')} {needs} --boundary-only")
             options[name] = value
+    from hyperstrip.geometry.boundex.decision import UNPROVED
+
     box = parsing.box(arguments.box, "--box")
     if arguments.boundary_only:
         decision = hs.boundex(arguments.model, box, **options)
-        return decision, None, ["the boundary alone: an island between the probes can be missed"]
+        return (
+            decision,
+            None,
+            [f"the boundary alone, {'with every island' if decision.complete else UNPROVED}"],
+        )
     skeleton = hs.skelex(arguments.model, box, **options)
     regions = skeleton.linear_regions()
     notes = [f"{len(skeleton.cells):,} cells, {len(regions):,} linear regions"]

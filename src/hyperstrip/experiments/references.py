@@ -241,7 +241,7 @@ def references_of(factory: Any) -> References:
 
 
 def unsaved_state(model: nn.Module) -> str:
-    """A digest of all that the model holds outside its state_dict, and of the kinds of tensor in it."""
+    """A digest of what the model holds outside its state_dict, and of the kinds of tensor in it."""
     saved = model.state_dict(keep_vars=True)
     references = References(skipped=[*model.modules(), *saved.values()])
     shapes = [

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import shapely
 
-from hyperstrip.geometry.boundex.decision import Decision, margins_of_network
+from hyperstrip.geometry.boundex.decision import Decision
 from hyperstrip.geometry.boundex.membership import Partition
 from hyperstrip.geometry.boundex.nearest import Margins, segments_of
+from hyperstrip.geometry.boundex.routes import margins_of_network
 from hyperstrip.geometry.classes import class_names
 from hyperstrip.geometry.domain import Box, Plane
 from hyperstrip.geometry.mesh.cells import Mesh

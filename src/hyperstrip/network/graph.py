@@ -98,6 +98,10 @@ class Network:
         return self.dimensions, *(step.size for step in self.steps)
 
     @cached_property
+    def neurons(self) -> int:
+        return sum(step.size for step in self.steps if isinstance(step, Bend))
+
+    @cached_property
     def cost(self) -> int:
         """The multiplications in one forward pass."""
         return sum(s.size * s.reads.shape[1] for s in self.steps if isinstance(s, Linear))

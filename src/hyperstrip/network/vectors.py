@@ -1,5 +1,6 @@
 """A few rows times a matrix, in the processor's vector registers."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -30,47 +31,107 @@ def in_panels(weight: Floats) -> Floats:
     return panels
 
 
-def multiplier(rows: int) -> Any:
-    """sums[r, at:][:LANES] += gains[r, columns[j]] * panel[live[j]], for each j below count.
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
-    `where` is (count, the panel's start in the flat weights, at). Written as a loop, numba would
-    store the sums to memory after every term.
+
+def _arrays(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    """All the arguments but the last."""
+    pairs = zip(signature.args[:-1], values, strict=False)
+    return [context.make_array(kind)(context, builder, value) for kind, value in pairs]
+
+
+def _vector_at(builder: Any, array: Any, index: Any) -> Any:
+    return builder.bitcast(builder.gep(array.data, [index]), _VECTOR.as_pointer())
+
+
+def _entry(builder: Any, array: Any, index: Any) -> Any:
+    return builder.load(builder.gep(array.data, [index]))
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(vectors))
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64")
+    return builder.call(function, vectors)
+
+
+def _add_products(
+    builder: Any, places: list[Any], count: Any, terms: Any, apart: bool = False
+) -> None:
+    """Add to each place `count` products. terms(j) gives a scalar and a vector for each.
+
+    Written as a loop, numba would store the sums to memory after every term. With `apart`, each
+    sum is added to its place at the end, so two places may be one.
+    """
+    firsts = [_VECTOR(None) if apart else builder.load(p, align=8) for p in places]
+    held = [cgutils.alloca_once_value(builder, first) for first in firsts]
+    everywhere = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
+    with cgutils.for_range(builder, count) as loop:
+        for total, (scalar, vector) in zip(held, terms(loop.index), strict=True):
+            gain = builder.insert_element(_VECTOR(ir.Undefined), scalar, ir.IntType(32)(0))
+            gain = builder.shuffle_vector(gain, gain, everywhere)
+            builder.store(_call(builder, "fmuladd", gain, vector, builder.load(total)), total)
+    for place, total in zip(places, held, strict=True):
+        result = builder.load(total)
+        result = builder.fadd(result, builder.load(place, align=8)) if apart else result
+        builder.store(result, place, align=8)
+
+
+def _intrinsic(emit: Any) -> Any:
+    @intrinsic
+    def call(_: Any, sums: Any, gains: Any, picks: Any, weights: Any, live: Any, where: Any) -> Any:
+        return types.void(sums, gains, picks, weights, live, types.UniTuple(types.int64, 3)), emit
+
+    return call
+
+
+def multiplier(rows: int, signed: int | None = None) -> Any:
+    """sums[r, at:][:LANES] += gains[r, picks[j]] * panel[live[j]], for each j below count.
+
+    `where` is (count, the panel's start in the flat weights, at). With `signed`, gains is indexed
+    the other way round, and only so many rows take the weights' signs.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        sums, gains, columns, weights, live = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args[:5], values, strict=False)
-        )
-        count, start, at = cgutils.unpack_tuple(builder, values[5])
-        vector = ir.VectorType(ir.DoubleType(), LANES)
-        fused = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{LANES}f64"
-        )
+        sums, gains, picks, weights, live = _arrays(context, builder, signature, values)
+        count, start, at = cgutils.unpack_tuple(builder, values[-1])
 
-        def entry(array: Any, row: int, column: Any) -> Any:
-            first = builder.mul(builder.extract_value(array.shape, 1), column.type(row))
-            return builder.gep(array.data, [builder.add(first, column)])
+        def place(array: Any, row: Any, column: Any) -> Any:
+            return builder.add(builder.mul(builder.extract_value(array.shape, 1), row), column)
 
-        panel = builder.bitcast(builder.gep(weights.data, [start]), vector.as_pointer())
-        places = [builder.bitcast(entry(sums, r, at), vector.as_pointer()) for r in range(rows)]
-        held = [cgutils.alloca_once_value(builder, builder.load(p, align=8)) for p in places]
-        everywhere = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
-        with cgutils.for_range(builder, count) as loop:
-            k, column = (builder.load(builder.gep(a.data, [loop.index])) for a in (live, columns))
-            factors = builder.load(builder.gep(panel, [k]), align=8)
-            for row, total in enumerate(held):
-                gain = builder.load(entry(gains, row, column))
-                gain = builder.insert_element(vector(ir.Undefined), gain, ir.IntType(32)(0))
-                gain = builder.shuffle_vector(gain, gain, everywhere)
-                builder.store(builder.call(fused, [gain, factors, builder.load(total)]), total)
-        for place, total in zip(places, held, strict=True):
-            builder.store(builder.load(total), place, align=8)
+        def terms(j: Any) -> Iterator[tuple[Any, Any]]:
+            panel, pick = _vector_at(builder, weights, start), _entry(builder, picks, j)
+            factors = builder.load(builder.gep(panel, [_entry(builder, live, j)]), align=8)
+            for row in range(rows):
+                factors = _call(builder, "fabs", factors) if row == signed else factors
+                indices = (at.type(row), pick) if signed is None else (pick, at.type(row))
+                yield _entry(builder, gains, place(gains, *indices)), factors
 
-    @intrinsic
-    def multiply(
-        _: Any, sums: Any, gains: Any, columns: Any, weights: Any, live: Any, where: Any
-    ) -> Any:
-        return types.void(sums, gains, columns, weights, live, types.UniTuple(types.int64, 3)), emit
+        places = [_vector_at(builder, sums, place(sums, at.type(r), at)) for r in range(rows)]
+        _add_products(builder, places, count, terms)
 
-    return multiply
+    return _intrinsic(emit)
+
+
+def _emit_backward(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    pulls, slots, turns, weights, live = _arrays(context, builder, signature, values)
+    count, start, first = cgutils.unpack_tuple(builder, values[-1])
+    lanes, rows = count.type(LANES), [builder.add(first, first.type(r)) for r in range(LANES)]
+    columns = [builder.add(start, builder.mul(_entry(builder, turns, r), lanes)) for r in rows]
+
+    def terms(j: Any) -> Iterator[tuple[Any, Any]]:
+        at = builder.add(j, j)
+        slot, offset = _entry(builder, live, at), _entry(builder, live, builder.add(at, j.type(1)))
+        pull = builder.load(_vector_at(builder, pulls, builder.mul(slot, lanes)), align=8)
+        for column in columns:
+            yield _entry(builder, weights, builder.add(column, offset)), pull
+
+    targets = [builder.mul(_entry(builder, slots, r), lanes) for r in rows]
+    _add_products(
+        builder, [_vector_at(builder, pulls, t) for t in targets], count, terms, apart=True
+    )
+
+
+#: A product's transpose, for LANES of its terms:
+#: pulls[slots[r]] += weights[start + LANES * turns[r] + live[j, 1]] * pulls[live[j, 0]], for each r
+#: from first and each j below count. `where` is (count, start, first).
+pull_back = _intrinsic(_emit_backward)

@@ -106,6 +106,12 @@ def frame_plane(ax: Axes, box: Any, features: Sequence[str] | None, on_plane: bo
     return ax
 
 
+def note(ax: Axes, text: str) -> None:
+    """A caveat in a corner of the map, where no title or key of the user's can replace it."""
+    place = {"xycoords": "axes fraction", "xytext": (3, 3), "textcoords": "offset points"}
+    ax.annotate(text, (0, 0), **place, size=8, color=INK, path_effects=HALO, zorder=5)  # type: ignore[arg-type]
+
+
 def draw_slopes(ax: Axes, values: Floats, box: Any) -> None:
     """Colour an image of outputs, (rows, columns, outputs), as `map_colours` does tiles."""
     slopes = np.stack([*np.gradient(values, axis=(1, 0))], -1) / np.ptp(box, axis=1)

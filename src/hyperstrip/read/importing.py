@@ -38,6 +38,8 @@ Model = nn.Module | str | os.PathLike[str] | Fitted
 
 # The forward pass is sampled at the most points that this many multiplications allow.
 _BUDGET, _FEWEST_POINTS, _MOST_POINTS = 2e9, 16, 64
+# One error for the whole box will do, if it is at most this many times the smallest one.
+_LOOSEST = 1e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,10 @@ class Imported:
     samples: Samples
     bounds: list[Floats]  # see rounding.Measurement
     features: tuple[str, ...] | None = None  # the names of the model's inputs, if it knows them
+
+    def tight_bounds(self) -> list[Floats] | None:
+        """The bounds, if one error for the whole box will do in place of each point's own."""
+        return self.bounds if (self.bounds[-1] <= _LOOSEST * self.samples.errors).all() else None
 
 
 def import_network(

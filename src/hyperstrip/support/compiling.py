@@ -24,7 +24,7 @@ def compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
     def decorate(function: Callable[..., Any]) -> Any:
         try:
-            kernel = njit(cache=True, nogil=True, **options)(function)
+            kernel = njit(cache=True, nogil=True, no_cfunc_wrapper=True, **options)(function)
         except RuntimeError:
             return njit(nogil=True, **options)(function)
         # numba stamps a kernel with its own file alone, though it holds the code of all it calls.
@@ -36,4 +36,11 @@ def compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 compiled = compiler(fastmath={"contract"}, error_model="numpy")
 #: Without reference counting, which would cost more than a small loop. It cannot allocate.
-inner = compiler(fastmath={"contract"}, error_model="numpy", _nrt=False)
+#: Only compiled code can call it.
+inner = njit(
+    fastmath={"contract"},
+    error_model="numpy",
+    _nrt=False,
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+)

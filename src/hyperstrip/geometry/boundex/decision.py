@@ -3,9 +3,8 @@
 import json
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,10 +12,8 @@ import shapely
 from numpy.typing import ArrayLike
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry import checks
-from hyperstrip.geometry.boundex.following import follow_boundary
-from hyperstrip.geometry.boundex.margins import margins_of_cells, margins_of_walk
-from hyperstrip.geometry.boundex.membership import Partition, partition_of
+from hyperstrip.geometry.boundex import routes
+from hyperstrip.geometry.boundex.membership import Partition
 from hyperstrip.geometry.boundex.nearest import Margins, nearest_points
 from hyperstrip.geometry.classes import class_names, names_for, position, positions
 from hyperstrip.geometry.domain import (
@@ -30,11 +27,11 @@ from hyperstrip.geometry.domain import (
     in_order,
     named_plane,
 )
-from hyperstrip.geometry.skelex.skeleton import Skeleton, skeleton_of
-from hyperstrip.geometry.skelex.walking import MAX_PIECES
+from hyperstrip.geometry.skelex.skeleton import Skeleton
+from hyperstrip.geometry.skelex.walking import MAX_PIECES, Effort
 from hyperstrip.geometry.storage import Contents, Result, setting_of
 from hyperstrip.network.graph import Head
-from hyperstrip.read.importing import Imported, Model, import_network
+from hyperstrip.read.importing import Model, import_network
 from hyperstrip.support import parsing
 from hyperstrip.support.arrays import Floats, Ints
 
@@ -43,7 +40,7 @@ if TYPE_CHECKING:
 
 
 MAX_PROBES = 1024
-_FEW_CELLS = 300_000
+UNPROVED = "not proved: an island between the probes can be missed"
 
 
 def boundex(
@@ -53,7 +50,7 @@ def boundex(
     plane: Plane | None = None,
     select: str | int | None = None,
     names: Sequence[str] | None = None,
-    probes: int = 64,
+    probes: int | None = None,
     max_pieces: int = MAX_PIECES,
     threads: int | None = None,
     progress: bool = True,
@@ -62,15 +59,15 @@ def boundex(
 
     A single output means class 1 where it is positive, and class 0 elsewhere.
 
-    Given a model and a box in place of a skeleton, it follows the boundary and skips the other
-    cells, which puts whole planes of a CNN within reach. It starts wherever the class changes on
-    a lattice of forward passes. **An island that lies between those probes can be missed**, so
-    such a decision's ``complete`` is False. If rounding hides the way, as it can in a very steep
-    network, it makes the skeleton after all, where that is small enough.
+    Given a model and a box in place of a skeleton, it finds the same polygons by the quicker way.
+    For a large network, such as a CNN, it follows the boundary, skips the other cells, and proves
+    that it has missed no island. If it can neither do that nor make the skeleton, it refuses.
 
     :param skeleton: what :func:`skelex` returned, or a model that it would take. The other
         arguments but ``names`` are for a model, and those not listed here mean what they do there.
-    :param probes: the lattice's points along each side, from 2 to 1,024.
+    :param probes: leave the proof out, and follow the boundary from a lattice with so many points
+        along each side, from 2 to 1,024. **An island between them can be missed**, so the
+        decision's ``complete`` is False, and its plot and its files say so.
     :param max_pieces: stop with an error beyond this many pieces of boundary.
 
     >>> from torch import nn
@@ -90,62 +87,26 @@ def boundex(
             )
         head = skeleton.maps.head
         known = skeleton.names if names is None else names_for(names, head)
-        return _decision(*_from_skeleton(skeleton), head, skeleton.plane, known)
+        return _decision(routes.from_skeleton(skeleton), head, skeleton.plane, known)
     if box is None:
         raise HyperstripError(
             "boundex takes what skelex returns, or a model and a box, not a "
             f"{type(skeleton).__name__} alone"
         )
-    area, probes = Box.of(box, plane), parsing.whole(probes, "probes", least=2, most=MAX_PROBES)
-    threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
-    limit = parsing.count(max_pieces, "max_pieces")
+    area, progress = Box.of(box, plane), parsing.flag(progress, "progress")
+    if probes is not None:
+        probes = parsing.whole(probes, "probes", least=2, most=MAX_PROBES)
+    effort = Effort(parsing.count(max_pieces, "max_pieces"), parsing.threads(threads), progress)
     imported = import_network(skeleton, frame_of(area, plane), select, progress)
     plane, known = named_plane(plane, imported.features), names_for(names, imported.network.head)
-    found = _from_network(imported, area, probes, limit, threads, progress)
-    return _decision(*found, imported.network.head, plane, known)
+    found = routes.from_model(imported, area, probes, effort)
+    return _decision(found, imported.network.head, plane, known)
 
 
-def _decision(
-    partition: Partition,
-    margins: Callable[[], Margins],
-    head: Head,
-    plane: Plane | None,
-    names: Any,
-) -> "Decision":
+def _decision(found: routes.Found, head: Head, plane: Plane | None, names: Any) -> "Decision":
+    partition, margins = found
     shapes = partition.polygons, partition.boundary, partition.box.bounds
     return Decision(*shapes, head, margins, partition.complete, plane, names)
-
-
-def _from_skeleton(skeleton: Skeleton) -> tuple[Partition, Callable[[], Margins]]:
-    partition = partition_of(skeleton)
-    return partition, partial(margins_of_cells, skeleton.mesh, skeleton.maps, partition)
-
-
-def _from_network(
-    imported: Imported, area: Box, probes: int, limit: int, threads: int, progress: bool
-) -> tuple[Partition, Callable[[], Margins]]:
-    try:
-        partition, walked = follow_boundary(imported, area, probes, limit, threads, progress)
-        return partition, partial(margins_of_network, imported, partition, walked)
-    except checks.BeyondFloat64:
-        # Cutting copes with lines that nearly coincide, and with steepness, better than walking.
-        with suppress(HyperstripError):
-            return _from_skeleton(skeleton_of(imported, area, None, threads, progress))
-        raise
-
-
-def margins_of_network(
-    imported: Imported, partition: Partition, walked: Floats | None = None
-) -> Margins:
-    """From the cells if they are few, since those show ties and saturation; or else from a walk."""
-    area, threads = partition.box, parsing.threads(None)
-    try:
-        skeleton = skeleton_of(imported, area, _FEW_CELLS, threads, False)
-    except HyperstripError:
-        if walked is None:
-            _, walked = follow_boundary(imported, area, 64, MAX_PIECES, threads, False)
-        return margins_of_walk(imported.network, walked, partition)
-    return margins_of_cells(skeleton.mesh, skeleton.maps, partition)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +121,7 @@ class Decision(Result):
     box: tuple[tuple[float, float], tuple[float, float]]
     head: Head
     find_margins: Callable[[], Margins]
-    #: True if it came from a skeleton. If not, an island between the probes can be missing.
+    #: Whether it is sure to hold every island. It is, unless ``probes`` was given.
     complete: bool = True
     #: The plane that the box lies on, if there is one.
     plane: Plane | None = None
@@ -173,7 +134,7 @@ class Decision(Result):
         return self.head.classes
 
     def __repr__(self) -> str:
-        caveat = "" if self.complete else "; an island between the probes can be missed"
+        caveat = "" if self.complete else f"; {UNPROVED}"
         return f"<Decision between classes {list(self.polygons)} on {self.box}{caveat}>"
 
     def classify(self, points: ArrayLike) -> Ints:
@@ -269,13 +230,15 @@ class Decision(Result):
             raise HyperstripError(f"X has {len(points)} points, but y has {len(labels)} labels")
         ax = maps.axes(ax)
         maps.draw_decision(ax, self.polygons, self.boundary, known, colours, (points, labels))
+        if not self.complete:
+            maps.note(ax, UNPROVED)
         return maps.frame_plane(ax, self.box, axis_names(self.plane), bool(self.plane))
 
     def to_geojson(self, names: Sequence[str] | None = None) -> dict[str, Any]:
         """A FeatureCollection with one feature for each class, in RFC 7946's ring order.
 
-        Its properties are ``class``, ``area`` and, if names are known, ``name``. A plane of
-        two features adds their names, as the collection's ``axes``.
+        Its properties are ``class``, ``area`` and, if names are known, ``name``. The collection
+        says whether it is ``complete``, and a plane of two features adds their names, as ``axes``.
         """
         known = self.names if names is None else names_for(names, self.head)
         features = [
@@ -289,7 +252,8 @@ class Decision(Result):
         ]
         (x0, x1), (y0, y1) = self.box
         axes = {"axes": list(self.plane.names)} if self.plane and self.plane.names else {}
-        return {"type": "FeatureCollection", "bbox": [x0, y0, x1, y1], "features": features} | axes
+        about = {"bbox": [x0, y0, x1, y1], "complete": self.complete} | axes
+        return {"type": "FeatureCollection", **about, "features": features}
 
     @cached_property
     def margins(self) -> Margins:

@@ -1,18 +1,22 @@
 """Follow a decision boundary through a network whose skeleton would be too large to make.
 
 Forward passes on a lattice show where the class changes. From each such place the boundary is
-walked, through its junctions, until every change on the lattice is explained.
+walked, through its junctions, until every change on the lattice is explained. Then each witness, a
+point of known class, must agree with what was found. One that does not lies on an island.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import checks
+from hyperstrip.geometry.boundex import seeds
 from hyperstrip.geometry.boundex.arcs import Arc, BoundaryGraph, Way, enclose
 from hyperstrip.geometry.boundex.membership import Partition
+from hyperstrip.geometry.boundex.proof import Proof
+from hyperstrip.geometry.boundex.seeds import Stretch
 from hyperstrip.geometry.checks import as_scores
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.skelex import walking
@@ -26,12 +30,13 @@ from hyperstrip.geometry.skelex.walking import (
     SIDES,
     STEEPNESS,
     STEPS,
+    Effort,
     Walkers,
     too_many,
 )
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Network
-from hyperstrip.network.incremental import Cell, Program, compile_network
+from hyperstrip.network.incremental import Cell, Program, new_cell
 from hyperstrip.read.importing import Imported, Samples
 from hyperstrip.support.arrays import Floats, Ints
 
@@ -39,44 +44,39 @@ from hyperstrip.support.arrays import Floats, Ints
 _SAMPLE_STEPS, _SAMPLES = 32, 12
 #: On the unit square: how far a walk hops where it is lost, and how near two nodes are to be one.
 _HOP, _MOST_HOPS, _REACH = 1e-9, 100, (1e-10, 1e-5)
-#: How far a line of the lattice is shifted, as a share of its spacing.
-_UNEVEN = 1e-4, 1e-3
+#: So many stretches are searched for islands at a time, so many times at most.
+_AT_A_TIME, _MOST_ROUNDS = 32, 1000
+_BATCH_COST = 2e8  # multiplications between two chances to stop
 #: Within this many times the largest error, a probe is classified again, with its own errors.
 _NEAR_A_TIE = 1e3
 
 
-@dataclass(frozen=True)
-class Stretch:
-    """A part of one of the lattice's lines, on which the class changes somewhere."""
-
-    line: int  # as `walking.arc` numbers it
-    start: float
-    end: float
-    label: int  # at its start
-
-
 def follow_boundary(
-    imported: Imported, box: Box, probes: int, limit: int, threads: int, progress: bool
+    imported: Imported,
+    program: Program,
+    box: Box,
+    probes: int,
+    proof: Proof | None,
+    effort: Effort,
 ) -> tuple[Partition, Floats]:
     """The polygons, and for each step of the walk a row as `margins_of_walk` takes it."""
-    network, samples, ticks = imported.network, imported.samples, ticks_of(probes)
-    checks.check_gaps(samples)
-    program = compile_network(network)
-    while True:
-        with Walkers(program, threads, progress) as walkers:
-            search = _Search(network, samples, program, walkers, ticks, limit)
-            arcs = search.run()
-            polygons, lines = enclose(arcs, box, search.classify, ticks[:, 1])
-        steps = [np.hstack([(a.corners[1:] + a.corners[:-1]) / 2, a.leads]) for a in arcs]
-        partition = Partition(polygons, lines, box, complete=False)
-        wrong = checks.wrong_classes(partition.classify(box.from_unit(samples.points)), samples)
-        if not wrong.any():
-            return partition, np.vstack([np.empty((0, 4)), *steps])
-        # A sample that is no probe yet may lie on an island, so make it one.
-        new = samples.points[wrong & ~np.isin(samples.points[:, 0], ticks[0])]
-        if not len(new):
-            raise checks.disagreement(wrong)
-        ticks = np.sort(np.hstack([ticks, new.T]))
+    samples, ticks = imported.samples, seeds.ticks_of(probes)
+    witnesses, labels = samples.points, np.full(len(samples.points), -1)
+    if proof:
+        witnesses, labels = np.vstack([witnesses, proof.witnesses]), np.append(labels, proof.labels)
+    with Walkers(partial(new_cell, program), effort.threads, effort.progress) as walkers:
+        search = _Search(imported.network, samples, program, walkers, ticks, effort.max_pieces)
+        labels[labels < 0] = search.classify(witnesses[labels < 0])
+        arcs = search.run(witnesses, labels)
+        polygons, lines = enclose(arcs, box, search.classify, ticks[:, 1])
+    partition = Partition(polygons, lines, box, complete=proof is not None)
+    found, sampled = partition.classify(box.from_unit(witnesses)), len(samples.points)
+    if (wrong := checks.wrong_classes(found[:sampled], samples)).any():
+        raise checks.disagreement(wrong)
+    if (found != labels)[sampled:].any():
+        raise checks.lost_boundary()
+    steps = [np.hstack([(a.corners[1:] + a.corners[:-1]) / 2, a.leads]) for a in arcs]
+    return partition, np.vstack([np.empty((0, 4)), *steps])
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,45 +88,94 @@ class _Search:
     ticks: Floats
     limit: int
 
-    def classify(self, points: Floats) -> Ints:
-        return classify(self.network, self.samples, self.walkers, points)
-
-    def run(self) -> list[Arc]:
-        grid = np.stack(np.meshgrid(*self.ticks[:, 1:-1], indexing="ij"), -1)
-        labels = self.classify(grid.reshape(-1, 2)).reshape(grid.shape[:2])
-        # Two walks reach one point to about the scores' error over their slope.
+    @property
+    def reach(self) -> float:
+        """How near two walks come to one point: about the scores' error over their slope."""
         outputs, errors = self.samples.outputs, self.samples.errors
         error = np.median(errors[np.arange(len(errors)), outputs.argmax(1)])
-        blur = error / (np.ptp(outputs, axis=0).max() or 1)
-        graph = BoundaryGraph(self.ticks.shape[1], float(np.clip(16 * blur, *_REACH)))
-        while stretches := list(unexplained(self.ticks, labels, graph.crossings())):
+        return float(np.clip(16 * error / (np.ptp(outputs, axis=0).max() or 1), *_REACH))
+
+    def run(self, witnesses: Floats, labels: Ints) -> list[Arc]:
+        probes = np.stack(np.meshgrid(*self.ticks[:, 1:-1], indexing="ij"), -1)
+        probed = self.classify(probes.reshape(-1, 2)).reshape(probes.shape[:2])
+        graph = BoundaryGraph(self.ticks.shape[1], self.reach)
+        while stretches := list(seeds.on_the_lattice(self.ticks, probed, graph.crossings())):
             if not graph.arcs:
                 self._refuse_early(stretches)
-            self._seed(graph, stretches)
-            if not graph.next_ways():
-                raise checks.lost_boundary()
-            while ways := graph.next_ways():
-                self._follow(graph, ways)
+            for stretch, places in zip(stretches, self._places(stretches), strict=True):
+                for edges in places:
+                    graph.add(stretch.line, edges)
+            self._walk_on(graph)
+
+        nearest = tuple(abs(witnesses.T[:, :, None] - self.ticks[:, None, 1:-1]).argmin(2))
+        ways, arcs = ((witnesses, labels), (probes[nearest], probed[nearest])), graph.arcs
+        for _ in range(_MOST_ROUNDS):
+            if not (stretches := seeds.between(*ways, arcs, self.reach)):
+                return arcs
+            arcs += self._islands(stretches[:: len(stretches) // _AT_A_TIME + 1])
+        raise checks.lost_boundary()
+
+    def _islands(self, stretches: list[Stretch]) -> list[Arc]:
+        """An island may cross no line of the lattice, so each start gets a line of its own."""
+        starts = [places[0] for places in self._places(stretches) if places]
+        rows, axes = np.arange(len(starts)), [int(abs(own[0, HEADING]).argmax()) for own in starts]
+        more = np.random.default_rng(0).uniform(-1, 1, (2, len(starts)))  # both axes need as many
+        more[axes, rows] = [own[0, axis] for own, axis in zip(starts, axes, strict=True)]
+        ticks = np.sort(np.hstack([self.ticks, more]))
+        graph = BoundaryGraph(ticks.shape[1], self.reach)
+        for edges, axis in zip(starts, axes, strict=True):
+            line = axis * ticks.shape[1] + int(np.searchsorted(ticks[axis], edges[0, axis]))
+            graph.add(line if len(edges) == 2 else walking.JUNCTION, edges)
+        replace(self, ticks=ticks)._walk_on(graph)
         return graph.arcs
+
+    def _walk_on(self, graph: BoundaryGraph) -> None:
+        if not graph.next_ways():
+            raise checks.lost_boundary()
+        while ways := graph.next_ways():
+            self._follow(graph, ways)
+
+    def classify(self, points: Floats) -> Ints:
+        """The class at each point, by forward passes. Ties within rounding go to the lowest."""
+        network, samples = self.network, self.samples
+        size = int(np.clip(_BATCH_COST // network.cost // 4 * 4, 4, 4096))
+
+        def labels(_: object, batch: Floats, __: object) -> Ints:
+            scores = as_scores(rounding.evaluate(network, batch, errors=False)[:, 0])
+            result, top = scores.argmax(1), np.sort(scores, 1)
+            if (close := top[:, -1] - top[:, -2] <= _NEAR_A_TIE * samples.errors.max()).any():
+                channels = rounding.evaluate(network, batch[close], errors=True)
+                scores, errors = as_scores(channels[:, 0]), as_scores(rounding.error_of(channels))
+                result[close] = (scores + errors >= (scores - errors).max(1, keepdims=True)).argmax(
+                    1
+                )
+            return result
+
+        return np.concatenate(
+            self.walkers.map(labels, np.split(points, range(size, len(points), size)))
+        )
 
     def _narrow(self, stretches: list[Stretch]) -> list[Stretch]:
         """Halve them by forward passes, while that is quicker than walking them."""
         creases = self.program.neurons.shape[1] / self.ticks.shape[1]
         for _ in range(int(np.log2(1 + creases / 16))):
-            middles = [(own.start + own.end) / 2 for own in stretches]
-            pairs = list(zip(stretches, middles, strict=True))
-            points = [point_on(self.ticks, own.line, middle) for own, middle in pairs]
+            middles = np.array([(own.start + own.end) / 2 for own in stretches])
             stretches = [
                 replace(own, start=middle) if label == own.label else replace(own, end=middle)
-                for (own, middle), label in zip(pairs, self.classify(np.array(points)), strict=True)
+                for own, middle, label in zip(
+                    stretches, middles, self.classify(middles), strict=True
+                )
             ]
         return stretches
 
+    def _places(self, stretches: list[Stretch]) -> list[list[Floats]]:
+        return self.walkers.map(self._edges_on, self._narrow(stretches))
+
     def _edges_on(self, cell: Cell, stretch: Stretch, tally: Ints) -> list[Floats]:
         """For each change of class on the stretch, the edges that leave it."""
-        heading = (1.0, 0.0) if stretch.line >= self.ticks.shape[1] else (0.0, 1.0)
-        start = *point_on(self.ticks, stretch.line, stretch.start), *heading
-        return self._edges_along(cell, start, stretch.end - stretch.start, tally)
+        length = float(np.hypot(*(stretch.end - stretch.start)))
+        heading = (stretch.end - stretch.start) / length if length else (1.0, 0.0)
+        return self._edges_along(cell, (*stretch.start, *heading), length, tally)
 
     def _edges_along(
         self, cell: Cell, start: tuple[float, ...], length: float, tally: Ints
@@ -140,12 +189,6 @@ class _Search:
             if len(edges := walking.edges_at(self.program, cell, x, y, error)):
                 found.append(edges)
         return found
-
-    def _seed(self, graph: BoundaryGraph, stretches: list[Stretch]) -> None:
-        found = self.walkers.map(self._edges_on, self._narrow(stretches))
-        for stretch, places in zip(stretches, found, strict=True):
-            for edges in places:
-                graph.add(stretch.line, edges)
 
     def _too_many(self) -> HyperstripError:
         return too_many(self.limit, "boundary", "Choose a smaller box")
@@ -217,63 +260,3 @@ class _Search:
             graph.connect(way, corners, None if kind == walking.BORDER else graph.add(kind, edges))
         if sum(len(arc.corners) - 1 for arc in graph.arcs) > self.limit:
             raise self._too_many()
-
-
-_BATCH_COST = 2e8  # multiplications between two chances to stop
-
-
-def ticks_of(probes: int) -> Floats:
-    """(2, probes + 2): the border, and between it the lattice's values of x and of y.
-
-    They are a little uneven, so that no boundary runs along a line or through a probe.
-    """
-    shifts = np.random.default_rng(0).uniform(*_UNEVEN, (2, probes)) / probes
-    even = np.linspace(-1, 1, probes)
-    return np.pad(even - np.copysign(shifts, even), ((0, 0), (1, 1)), constant_values=(-1, 1))
-
-
-def point_on(ticks: Floats, line: int, along: float) -> tuple[float, float]:
-    axis, number = divmod(line, ticks.shape[1])
-    return (along, ticks[1, number]) if axis else (ticks[0, number], along)
-
-
-def classify(network: Network, samples: Samples, walkers: Walkers, points: Floats) -> Ints:
-    """The class at each point, by forward passes. Ties within rounding go to the lowest."""
-    size = int(np.clip(_BATCH_COST // network.cost // 4 * 4, 4, 4096))
-
-    def labels(_: object, batch: Floats, __: object) -> Ints:
-        scores = as_scores(rounding.evaluate(network, batch, errors=False)[:, 0])
-        result, top = scores.argmax(1), np.sort(scores, 1)
-        if (close := top[:, -1] - top[:, -2] <= _NEAR_A_TIE * samples.errors.max()).any():
-            channels = rounding.evaluate(network, batch[close], errors=True)
-            scores, errors = as_scores(channels[:, 0]), as_scores(rounding.error_of(channels))
-            result[close] = (scores + errors >= (scores - errors).max(1, keepdims=True)).argmax(1)
-        return result
-
-    return np.concatenate(walkers.map(labels, np.split(points, range(size, len(points), size))))
-
-
-def unexplained(
-    ticks: Floats, labels: Ints, crossings: Mapping[int, Sequence[tuple[float, int, int]]]
-) -> Iterator[Stretch]:
-    """Where the known crossings do not lead from one probe's class to the next one's.
-
-    labels is (x, y). A line's crossings are (place, class before, class after).
-    """
-    for axis, rows in enumerate((labels, labels.T)):
-        places = ticks[1 - axis, 1:-1]
-        for number, row in enumerate(rows, 1):
-            line = axis * ticks.shape[1] + number
-            marks = sorted([*zip(places, row, row, strict=True), *crossings.get(line, ())])
-            marks = [mark for mark in marks if places[0] <= mark[0] <= places[-1]]
-            for k in range(len(marks) - 1):
-                start, _, label = marks[k]
-                # Crossings that share a place can come in any order.
-                for other in range(k + 1, len(marks)):
-                    if marks[other][0] != marks[k + 1][0]:
-                        break
-                    if marks[other][1] == label:
-                        marks[k + 1], marks[other] = marks[other], marks[k + 1]
-                        break
-                if marks[k + 1][1] != label:
-                    yield Stretch(line, start, marks[k + 1][0], label)

@@ -43,10 +43,14 @@ class Partition:
         return labels
 
 
+def with_all_classes(mesh: Mesh) -> Mesh:
+    """A single output is class 1's score, so this adds class 0's, which is zero with no error."""
+    single = mesh.values.shape[1] == 2
+    return replace(mesh, values=np.insert(mesh.values, [0, 1], 0, axis=1)) if single else mesh
+
+
 def partition_of(skeleton: Skeleton) -> Partition:
-    mesh, box, classes = skeleton.mesh, skeleton.domain, max(2, skeleton.outputs)
-    if skeleton.outputs == 1:
-        mesh = replace(mesh, values=np.insert(mesh.values, [0, 1], 0, axis=1))
+    mesh, box, classes = with_all_classes(skeleton.mesh), skeleton.domain, max(2, skeleton.outputs)
     checks.check_gaps(skeleton.samples)
     wrong = None
     for values in _with_other_errors(mesh.values, classes):

@@ -1,8 +1,10 @@
 """SkelEx on a line: every crease and every change of class between two inputs."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,21 +13,23 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import checks
 from hyperstrip.geometry.classes import class_names, names_for
 from hyperstrip.geometry.domain import as_floats, frame_between
-from hyperstrip.geometry.skelex import walking
+from hyperstrip.geometry.skelex import layerwise, walking
 from hyperstrip.geometry.skelex.walking import (
     CLASS,
     DISTANCE,
     MAX_PIECES,
     SCORES,
     SWITCHING_LAYER,
+    Effort,
     Walkers,
     too_many,
 )
 from hyperstrip.geometry.storage import Contents, Result
 from hyperstrip.network.graph import Network
-from hyperstrip.network.incremental import Cell, Program, compile_network
+from hyperstrip.network.incremental import Cell, Program, compile_network, new_cell
+from hyperstrip.network.stages import stages
 from hyperstrip.read.frame import spread
-from hyperstrip.read.importing import Model, import_network
+from hyperstrip.read.importing import Imported, Model, import_network
 from hyperstrip.support import parsing
 from hyperstrip.support.arrays import Floats, Ints
 
@@ -34,7 +38,9 @@ if TYPE_CHECKING:
 
 
 # A line is walked in stretches of about this many neurons' worth, whatever the threads.
-_NEURONS_A_STRETCH, _MOST_STRETCHES = 256, 128
+_NEURONS_A_STRETCH, _MOST_STRETCHES = 1024, 128
+# A network of more multiplications goes a layer at a time, if a switch reaches this share of them.
+_LARGE, _FAR_REACHING = 50_000, 0.2
 # An estimate looks at this many spots, each long enough for 8 pieces if the line is at its limit.
 _SPOTS, _SPOT_PIECES = 12, 8
 
@@ -70,9 +76,8 @@ def skelex_line(
     network, samples = imported.network, imported.samples
     known = names_for(names, network.head)
     checks.check_gaps(samples)
-    program, at = compile_network(network), (samples.points[:, 0] + 1) / 2
-    for share in checks.TIE_SHARES:
-        rows = _walk(program._replace(tie_share=share), limit, threads, progress)
+    at = (samples.points[:, 0] + 1) / 2
+    for rows in _attempts(imported, Effort(limit, threads, progress)):
         labels = rows[np.searchsorted(rows[:, DISTANCE], at) - 1, CLASS].astype(np.int64)
         if not (wrong := checks.wrong_classes(labels, samples)).any():
             line, errors = _line_of(rows, network)
@@ -108,33 +113,55 @@ def _too_many(limit: int) -> HyperstripError:
     return too_many(limit, "line", "Choose inputs that lie closer together")
 
 
-def _walk(program: Program, limit: int, threads: int, progress: bool) -> Floats:
-    """The rows of `walking.line` for the whole line, with t in place of the distance."""
-    count = int(np.clip(program.neurons.shape[1] // _NEURONS_A_STRETCH, 1, _MOST_STRETCHES))
-    ends = np.linspace(-1, 1, count + 1)
-    most = 2 * limit + len(program.classes)  # a change of class is a step too
+def _attempts(imported: Imported, effort: Effort) -> Iterator[Floats]:
+    """The whole line's rows, by the quickest way first, and then with ever finer ties."""
+    network, bounds = imported.network, imported.tight_bounds()
+    if network.cost > _LARGE and bounds and layerwise.share_reached(network) > _FAR_REACHING:
+        route = stages(network)
 
-    def stretch(cell: Cell, task: tuple[float, float, int], tally: Ints) -> Floats:
-        start, length, steps = task
-        return walking.line(program, cell, (start, 0.0, 1.0, 0.0), length, steps, tally)
+        def cut(_: None, task: tuple[float, float, int], tally: Ints) -> Floats:
+            return layerwise.cut_line(route, bounds, *task[:2], tally)
 
-    with Walkers(program, min(threads, count), progress) as walkers:
-        if count == _MOST_STRETCHES and (spot := 2 * _SPOT_PIECES / limit) < 0.01:
+        rows = layerwise.with_classes(_in_stretches(network, cut, lambda: None, effort))
+        if rows is not None:
+            yield rows
+    whole = compile_network(network)
+    for share in checks.TIE_SHARES:
+        program = whole._replace(tie_share=share)
+        yield _in_stretches(network, partial(_walk, program), partial(new_cell, program), effort)
+
+
+def _walk(program: Program, cell: Cell, task: tuple[float, float, int], tally: Ints) -> Floats:
+    start, length, steps = task
+    return walking.line(program, cell, (start, 0.0, 1.0, 0.0), length, steps, tally)
+
+
+def _in_stretches(
+    network: Network, stretch: Callable[..., Floats], new_state: Callable[[], Any], effort: Effort
+) -> Floats:
+    """Rows as `walking.line` gives them, with t in place of the distance.
+
+    `stretch` makes those of one task: a start, a length, and the most steps that it may take.
+    """
+    count = int(np.clip(network.neurons // _NEURONS_A_STRETCH, 1, _MOST_STRETCHES))
+    ends, limit = np.linspace(-1, 1, count + 1), effort.max_pieces
+    ends[1:-1] += spread(count + 3, 1)[4:, 0] / (8 * count)  # so that no crease lies on one
+    most = 2 * limit + network.head.classes + count  # a change of class is a step too
+
+    with Walkers(new_state, min(effort.threads, count), effort.progress) as walkers:
+
+        def watch(before: int = 0) -> None:
+            if walkers.steps - before > most:
+                raise _too_many(limit)
+
+        if count > 2 * _SPOTS and (spot := 2 * _SPOT_PIECES / limit) < 0.01:
             starts = spread(_SPOTS + 4, 1)[4:, 0] * (1 - spot)
-            seen = walkers.map(stretch, [(start, spot, 4 * _SPOT_PIECES) for start in starts])
-            if checks.surely_too_many((len(rows) - 2 for rows in seen), _SPOT_PIECES):
+            seen = walkers.map(stretch, [(s, spot, 4 * _SPOT_PIECES) for s in starts], watch)
+            counts = (min(len(rows) - 2, 4 * _SPOT_PIECES) for rows in seen)
+            if checks.surely_too_many(counts, _SPOT_PIECES):
                 raise _too_many(limit)
-        sampled = walkers.steps
-
-        def watch() -> None:
-            if walkers.steps - sampled > most + count:
-                raise _too_many(limit)
-
-        tasks = [
-            (start, length, most + count + 1)
-            for start, length in zip(ends, np.diff(ends), strict=False)
-        ]
-        parts = walkers.map(stretch, tasks, watch)
+        tasks = [(start, end - start, most + 1) for start, end in itertools.pairwise(ends)]
+        parts = walkers.map(stretch, tasks, partial(watch, walkers.steps))
     for rows, (start, length, _) in zip(parts, tasks, strict=True):
         if rows[-1, DISTANCE] != length:
             raise checks.beyond_float64("its creases lie closer together than floats do")

@@ -36,8 +36,12 @@ MAX_CELLS = 5_000_000
 _FEW_OUTPUTS = 10
 # A network of more multiplications is worth restricting to the box, and sizing up, first.
 _LARGE = 100_000
-# One error for the whole box will do, if it is at most this many times the smallest one.
-_LOOSEST = 1e4
+# So is one with a wider layer than this, which alone can make millions of cells.
+_WIDE = 1000
+
+
+class TooManyCells(HyperstripError):
+    """The box holds more cells than are allowed."""
 
 
 def skelex(
@@ -85,14 +89,16 @@ def skelex(
 def skeleton_of(
     imported: Imported, area: Box, limit: int | None, threads: int, progress: bool
 ) -> "Skeleton":
-    network, samples, measured = imported.network, imported.samples, imported.bounds
+    network, samples = imported.network, imported.samples
     limit = limit or MAX_CELLS * _FEW_OUTPUTS // max(_FEW_OUTPUTS, network.sizes[-1])
 
     with busy("sizing up the box", progress and network.cost > _LARGE):
         if network.cost > _LARGE and (network := restrict(network)) is not imported.network:
-            measured = rounding.measure(network, samples.points).bounds
-        bounds = measured if (measured[-1] <= _LOOSEST * samples.errors).all() else None
-        hopeless = network.cost > _LARGE and has_too_many_cells(network, bounds, limit)
+            imported = Imported(network, samples, rounding.measure(network, samples.points).bounds)
+        bounds = imported.tight_bounds()
+        hopeless = (network.cost > _LARGE or max(network.sizes) > _WIDE) and has_too_many_cells(
+            network, bounds, limit
+        )
     cut = None
     if not hopeless:
         cut = activation_regions(
@@ -103,7 +109,7 @@ def skeleton_of(
             progress=progress,
         )
     if cut is None:
-        raise HyperstripError(
+        raise TooManyCells(
             f"the network has more than max_cells = {limit:,} cells in this box. Choose a smaller "
             "box (sides a tenth as long hold about a hundredth of the cells), raise max_cells, or "
             "find the boundary alone, with boundex(model, box) or --boundary-only."

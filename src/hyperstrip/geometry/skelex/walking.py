@@ -8,7 +8,7 @@ import queue
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,13 +21,10 @@ from hyperstrip.network.incremental import (
     INPUT,
     LAYER,
     ODOMETER,
-    Cell,
-    Program,
     X,
     Y,
     is_positive,
     jump,
-    new_cell,
     postpone,
     read,
     settle,
@@ -339,17 +336,25 @@ def too_many(limit: int, what: str, cure: str) -> HyperstripError:
     )
 
 
-class Walkers(ExitStack):
-    """Threads that share walks, with a progress bar and a prompt stop. Each has its own cell."""
+class Effort(NamedTuple):
+    """What a user allows a walk."""
 
-    def __init__(self, program: Program, threads: int, progress: bool) -> None:
+    max_pieces: int
+    threads: int
+    progress: bool
+
+
+class Walkers(ExitStack):
+    """Threads that share walks, with a progress bar and a prompt stop. Each has its own state."""
+
+    def __init__(self, new_state: Callable[[], Any], threads: int, progress: bool) -> None:
         super().__init__()
         self.tallies = np.zeros((threads, 16), np.int64)  # a cache line or two apart
-        self.idle: queue.SimpleQueue[tuple[Cell, Ints]] = queue.SimpleQueue()
+        self.idle: queue.SimpleQueue[tuple[Any, Ints]] = queue.SimpleQueue()
         for tally in self.tallies:
-            self.idle.put((new_cell(program), tally))
-        layout = "{n}/{total} stretches|{bar}| {elapsed}<{remaining}{postfix}"
-        self.bar = self.enter_context(bar(progress, total=0, bar_format=layout))
+            self.idle.put((new_state(), tally))
+        layout = "walking: {n:,} pieces so far, {elapsed}"  # how many are left is not known
+        self.bar = self.enter_context(bar(progress, bar_format=layout))
         self.pool = ThreadPoolExecutor(threads)
         self.callback(self.pool.shutdown, cancel_futures=True)
         self.callback(self.tallies[:, STOP].fill, 1)
@@ -360,7 +365,7 @@ class Walkers(ExitStack):
 
     def map(
         self,
-        work: Callable[[Cell, Any, Ints], T],
+        work: Callable[[Any, Any, Ints], T],
         tasks: Sequence[Any],
         watch: Callable[[], None] = lambda: None,
     ) -> list[T]:
@@ -374,13 +379,11 @@ class Walkers(ExitStack):
                 self.idle.put((cell, tally))
 
         futures = [self.pool.submit(run, task) for task in tasks]
-        self.bar.total += len(futures)
         waiting = set(futures)
         while waiting:
             ended, waiting = wait(waiting, 0.1, FIRST_EXCEPTION)
             for future in ended:
                 future.result()
             watch()
-            self.bar.set_postfix_str(f"{self.steps:,} pieces", refresh=False)
-            self.bar.update(len(ended))
+            self.bar.update(max(0, self.steps - self.bar.n))
         return [future.result() for future in futures]

@@ -1,0 +1,334 @@
+"""Prove that a map lacks no island, by finding a witness in each.
+
+A class's margin is its lead over the best of the others. Every connected piece of a class holds a
+summit of that margin. So the box is split into tiles until each is of one of three kinds:
+
+- one class wins on all of it, and its centre is a witness of that class;
+- it is sloped: each class that may win there gains on its rivals in some one direction, so the tile
+  holds no summit;
+- it has so few creases that it is cut into cells, each piece of which gives a witness.
+
+Then every piece holds a witness, and a map that agrees with all the witnesses has every piece.
+"""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hyperstrip.errors import HyperstripError
+from hyperstrip.geometry.boundex.membership import split_by_winner, with_all_classes
+from hyperstrip.geometry.checks import as_scores
+from hyperstrip.geometry.domain import Box
+from hyperstrip.geometry.mesh.cells import moments
+from hyperstrip.geometry.skelex.activation_regions import SQUARE, activation_regions
+from hyperstrip.network import bounds
+from hyperstrip.network.bounds import (
+    CENTRE,
+    GREATEST,
+    LEAST,
+    MISS,
+    PULL_ROUNDING,
+    RADIUS,
+    RADIUS_X,
+    RADIUS_Y,
+    RISE_X,
+    RISE_Y,
+    ROUNDING,
+    SLOPE_OF,
+)
+from hyperstrip.network.incremental import Program
+from hyperstrip.network.vectors import LANES
+from hyperstrip.read.frame import spread
+from hyperstrip.read.importing import Imported
+from hyperstrip.support.arrays import Floats, Ints, Mask
+from hyperstrip.support.compiling import compiled, inner
+from hyperstrip.support.progress import bar
+
+#: What a tile can be, if not one class's. On a TIED one a forward pass must say which class wins.
+SLOPED, CUT, TIED, OPEN = -1, -2, -3, -4
+#: A proof may take this many multiplications of forward passes: about an hour on two cores.
+MAX_WORK = 1e13
+_LEAST_TILE_COST = 1e7  # what a tile counts as in a small network
+#: Bounds hold on a tile that is this much larger, for a summit on its edge.
+_OVERLAP = 1 + 2.0**-10
+#: A tile whose bounds are this many times too loose is split twice over.
+_HOPELESS = 6.0
+#: An open tile is cut if so few neurons may switch in it. Many may share one crease, so it is also
+#: tried if the tile is small and splitting it has hardly helped; for so many cells at most.
+_FEW_SWITCHING, _SMALL, _HARDLY, _FEW_CELLS = 12, 2.0**-9, 0.7, 64
+#: On the unit square: a tile this small is always cut, and a thinner piece is rounding's work.
+_SMALLEST, _THINNEST = 2.0**-30, 1e-11
+_DESCENTS = 8
+_MOST_CLASSES = 32  # that are compared on one tile
+#: Half of the directions that are tried. The axes are exact, for tiles on the box's border.
+_WAYS = np.array([f(np.arange(LANES) * np.pi / LANES) for f in (np.cos, np.sin)]).round(15)
+
+
+class OutOfReach(HyperstripError):
+    """The proof needs too many tiles."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """A part of the unit square, with what its parents have shown."""
+
+    place: Floats  # x and y of its centre, half its width, half its height
+    ranges: Floats  # see `bounds.forward`
+    classes: Mask  # those that may be first or second somewhere on it
+    switching: int  # how many neurons may switch in its parent
+
+    @property
+    def share(self) -> float:
+        return float(self.place[2:].prod())
+
+
+@dataclass(frozen=True, eq=False)
+class Proof:
+    tiles: Floats  # (n, 4), as a tile's place
+    kinds: Ints  # a class, SLOPED, CUT or TIED
+    witnesses: Floats  # (m, 2), on the unit square
+    labels: Ints  # their classes, or TIED
+
+
+@dataclass(frozen=True, eq=False)
+class _Verdict:
+    kind: int
+    parts: tuple[Tile, ...] = ()  # of an open tile
+    witnesses: Any = ()  # rows of x, y and a class
+
+
+class Prover:
+    """Judges the tiles of one network. Each thread that calls it gets a workspace of its own."""
+
+    def __init__(self, imported: Imported, program: Program) -> None:
+        self.network, self.program, self.layout = (
+            imported.network,
+            program,
+            bounds.layout_of(program),
+        )
+        self.ties = np.median(as_scores(imported.samples.errors), 0)
+        self.limit = MAX_WORK / max(self.network.cost, _LEAST_TILE_COST)
+        ranges = np.tile([-np.inf, np.inf], (self.layout.kept, 1))
+        classes = np.ones(len(program.classes), bool)
+        self.whole = Tile(np.array([0.0, 0, 1, 1]), ranges, classes, program.neurons.shape[1])
+        self._local = threading.local()
+
+    def estimate(self) -> float:
+        """The number of tiles, from the way down to a few points. It stops far past the limit."""
+        counts = []
+        for point in spread(_DESCENTS + 4, 2)[4:]:
+            tile, count = self.whole, 1.0
+            while count < 4 * self.limit and (parts := self.judge(tile).parts):
+                tile = min(
+                    parts, key=lambda part: abs((point - part.place[:2]) / part.place[2:]).max()
+                )
+                count += 1 / tile.share
+            counts.append(count)
+        return float(np.mean(counts))
+
+    def prove(self, threads: int, progress: bool) -> Proof:
+        layout = "proving: {percentage:3.0f}% of the box settled|{bar}| {elapsed}{postfix}"
+        level, tried, settled = [self.whole], 0, list[tuple[Tile, _Verdict]]()
+        with ExitStack() as stack:
+            shown = stack.enter_context(bar(progress, total=1.0001, bar_format=layout))
+            stack.callback((pool := ThreadPoolExecutor(threads)).shutdown, cancel_futures=True)
+            while level:
+                if (tried := tried + len(level)) > 2 * self.limit:
+                    raise OutOfReach
+                parts: list[Tile] = []
+                for done, (tile, verdict) in enumerate(
+                    zip(level, pool.map(self.judge, level), strict=True), 1
+                ):
+                    parts += verdict.parts
+                    settled += [] if verdict.parts else [(tile, verdict)]
+                    shown.set_postfix_str(
+                        f"{len(level) - done + len(parts):,} tiles open", refresh=False
+                    )
+                    shown.update(0 if verdict.parts else tile.share)
+                level = parts
+        rows = np.array([row for _, verdict in settled for row in verdict.witnesses]).reshape(-1, 3)
+        places, kinds = [tile.place for tile, _ in settled], [own.kind for _, own in settled]
+        return Proof(np.array(places), np.array(kinds), rows[:, :2], rows[:, 2].astype(np.int64))
+
+    @property
+    def work(self) -> bounds.Workspace:
+        if not hasattr(self._local, "work"):
+            self._local.work = bounds.new_workspace(self.program)
+        return self._local.work
+
+    def judge(self, tile: Tile) -> _Verdict:
+        ranges, classes, place = tile.ranges.copy(), tile.classes.copy(), tile.place
+        wider = place * [1, 1, _OVERLAP, _OVERLAP]
+        switching = bounds.forward(self.program, self.layout, self.work, wider, ranges)
+        kind, looseness = _judge(
+            self.program, self.layout, self.work, switching, place, classes, self.ties
+        )
+        if kind != OPEN:
+            return _Verdict(kind, witnesses=[] if kind == SLOPED else [(*place[:2], kind)])
+        stalled = place[2:].max() < _SMALL and switching > _HARDLY * tile.switching
+        last = place[2:].max() < _SMALLEST
+        if switching <= _FEW_SWITCHING or stalled or last:
+            witnesses = self._cut(place, np.inf if last or not stalled else _FEW_CELLS)
+            if witnesses is not None:
+                return _Verdict(CUT, witnesses=witnesses)
+        known = replace(tile, ranges=ranges, classes=classes, switching=switching)
+        rises = abs(self.work.values[self.work.inputs[:switching], RISE_X : RISE_Y + 1]).sum(0)
+        return _Verdict(OPEN, tuple(_split(known, rises, 2 if looseness < _HOPELESS else 4)))
+
+    def _cut(self, place: Floats, most: float) -> Floats | None:
+        square = place[:2] + place[2:] * SQUARE
+        cut = activation_regions(
+            self.network, None, lambda own: sum(map(len, own)) > most, square=square
+        )
+        if cut is None:
+            return None
+        pieces, winners = split_by_winner(with_all_classes(cut[0]), Box(square[0], square[2]))
+        areas, centres = moments(pieces.points, pieces.corners, pieces.offsets)
+        lengths = np.hypot(*np.diff(pieces.segments(slice(None)), axis=1)[:, 0].T)
+        solid = areas > _THINNEST * np.add.reduceat(lengths, pieces.offsets[:-1])
+        return np.column_stack([centres, winners])[solid]
+
+
+def _split(tile: Tile, rises: Floats, parts: int) -> Iterator[Tile]:
+    """Into so many parts each way; but not along an axis on which the neurons hardly change."""
+    counts = np.where(rises < rises.max() / 4, 1, parts)
+    if tile.place[2:][counts > 1].max(initial=0) < _SMALLEST:
+        counts[:] = parts
+    half = tile.place[2:] / counts
+    for index in np.ndindex(*counts):
+        centre = tile.place[:2] + (2 * np.array(index) + 1 - counts) * half
+        yield replace(tile, place=np.append(centre, half))
+
+
+@compiled
+def _judge(
+    program: Any, layout: Any, work: Any, count: int, place: Any, classes: Any, ties: Any
+) -> tuple[int, float]:
+    """A tile's kind after `bounds.forward`, and how many times too loose its bounds are.
+
+    It drops from `classes` those that two others beat all over the tile.
+    """
+    labels = _contenders(program, work, classes)
+    if len(labels) > _MOST_CLASSES:
+        return OPEN, np.inf
+    slots, pulls = np.empty(len(labels), np.int64), np.empty((len(labels), count))
+    for k in range(len(labels)):
+        slots[k] = program.classes[labels[k]]
+    for first in range(0, len(slots), LANES):
+        bounds.backward(program, layout, work, slots[first : first + LANES], work.weighed, count)
+        for k in range(first, min(len(slots), first + LANES)):
+            for row in range(count):
+                pulls[k, row] = work.weighed[row, k - first] if slots[k] else 0.0
+
+    beats, tied = np.zeros((len(slots), len(slots)), np.bool_), np.zeros(len(slots), np.bool_)
+    beaten, looseness = np.zeros(len(slots), np.int64), np.inf
+    for a in range(len(slots)):
+        for b in range(a + 1, len(slots)):
+            lead, rise, slack, error = lead_bounds(work, slots[a], slots[b], pulls[a], pulls[b])
+            tie = slack == 0 and abs(lead) + rise <= ties[labels[a]] + ties[labels[b]]
+            beats[a, b], beats[b, a] = (
+                tie or lead > rise + slack + error,
+                -lead > rise + slack + error,
+            )
+            beaten[b], beaten[a] = beaten[b] + beats[a, b], beaten[a] + beats[b, a]
+            tied[a] |= tie
+            if slack > 0:
+                looseness = min(looseness, slack / (abs(lead) + rise))
+    winners, winner, sloped = 0, 0, True
+    for a in range(len(slots)):
+        classes[labels[a]] = beaten[a] < 2
+        if not beaten[a]:
+            winners, winner = winners + 1, a
+    if winners == 1:
+        return TIED if tied[winner] else labels[winner], 0.0
+
+    for a in range(len(slots)):
+        if sloped and not beaten[a]:
+            # Bit k stands for direction k, and bit LANES + k for its opposite.
+            ways = _ways_within(place)
+            for b in range(len(slots)):
+                if ways and b != a and beaten[b] == beats[a, b]:  # only `a` may be ahead of it
+                    ways &= rising_ways(work, slots[a], slots[b], pulls[a], pulls[b])
+            sloped = ways != 0
+    return SLOPED if sloped and winners else OPEN, looseness
+
+
+@compiled
+def _contenders(program: Any, work: Any, classes: Any) -> Any:
+    """The classes that the loose radii leave a chance of being first or second."""
+    best = second = -np.inf
+    for label in range(len(classes)):
+        slot = program.classes[label]
+        low = work.values[slot, CENTRE] - bounds.reach(work.values, slot)
+        if classes[label] and low > second:
+            best, second = max(best, low), min(best, low)
+    labels, found = np.empty(len(classes), np.int64), 0
+    for label in range(len(classes)):
+        slot = program.classes[label]
+        if classes[label] and work.values[slot, CENTRE] + bounds.reach(work.values, slot) < second:
+            classes[label] = False
+        labels[found], found = label, found + classes[label]
+    return labels[:found]
+
+
+@inner
+def lead_bounds(work: Any, a: int, b: int, pulls_a: Any, pulls_b: Any) -> tuple[float, ...]:
+    """One slot's lead over another: at the centre, and the most that the tile's slope, the neurons
+    that may switch, and rounding each add to that or take from it.
+    """
+    values, slack = work.values, 0.0
+    for row in range(len(pulls_a)):
+        slack += abs(pulls_a[row] - pulls_b[row]) * work.errors[row, MISS]
+    rise = abs(values[a, RISE_X] - values[b, RISE_X]) + abs(values[a, RISE_Y] - values[b, RISE_Y])
+    error = values[a, ROUNDING] + values[b, ROUNDING]
+    error += PULL_ROUNDING * (values[a, RADIUS] + values[b, RADIUS])
+    return values[a, CENTRE] - values[b, CENTRE], rise, slack, error
+
+
+@inner
+def rising_ways(work: Any, a: int, b: int, pulls_a: Any, pulls_b: Any) -> int:
+    """The directions in which that lead rises all over the tile, as bits."""
+    values, errors, doubts = work.values, work.errors, work.fresh[0]
+    x, y = values[a, RISE_X] - values[b, RISE_X], values[a, RISE_Y] - values[b, RISE_Y]
+    error = values[a, ROUNDING] + values[b, ROUNDING]
+    loose_x = error + PULL_ROUNDING * (values[a, RADIUS_X] + values[b, RADIUS_X])
+    loose_y = error + PULL_ROUNDING * (values[a, RADIUS_Y] + values[b, RADIUS_Y])
+    for k in range(LANES):
+        doubts[k] = 0
+    for row in range(len(pulls_a)):
+        pull = pulls_a[row] - pulls_b[row]
+        if pull == 0:
+            continue
+        # The neuron's slope is the middle of its range, give or take half of that.
+        z, least, greatest = work.inputs[row], errors[row, LEAST], errors[row, GREATEST]
+        offset, half = (least + greatest) / 2 - errors[row, SLOPE_OF], (greatest - least) / 2
+        own_x, own_y = values[z, RISE_X], values[z, RISE_Y]
+        x, y, swing = x + pull * offset * own_x, y + pull * offset * own_y, abs(offset) + half
+        loose_x += abs(pull) * swing * (values[z, RADIUS_X] + values[z, ROUNDING])
+        loose_y += abs(pull) * swing * (values[z, RADIUS_Y] + values[z, ROUNDING])
+        for k in range(LANES):
+            doubts[k] += abs(pull * half * (own_x * _WAYS[0, k] + own_y * _WAYS[1, k]))
+    ways = 0
+    for k in range(LANES):
+        gain = x * _WAYS[0, k] + y * _WAYS[1, k]
+        if abs(gain) > doubts[k] + loose_x * abs(_WAYS[0, k]) + loose_y * abs(_WAYS[1, k]):
+            ways |= 1 << (k if gain > 0 else LANES + k)
+    return ways
+
+
+@inner
+def _ways_within(place: Any) -> int:
+    """The directions that do not lead out of the box from this tile."""
+    ways = 0
+    for k in range(2 * LANES):
+        inside = True
+        for axis in range(2):
+            way = _WAYS[axis, k % LANES] * (1 if k < LANES else -1)
+            inside &= way == 0 or place[axis] * np.sign(way) + place[2 + axis] < 1
+        ways |= inside << k
+    return ways

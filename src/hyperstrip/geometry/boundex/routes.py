@@ -1,0 +1,103 @@
+"""Choose the way to a network's polygons: through its skeleton, or along its boundary."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from hyperstrip.errors import HyperstripError
+from hyperstrip.geometry import checks
+from hyperstrip.geometry.boundex.following import follow_boundary
+from hyperstrip.geometry.boundex.margins import margins_of_cells, margins_of_walk
+from hyperstrip.geometry.boundex.membership import Partition, partition_of
+from hyperstrip.geometry.boundex.nearest import Margins
+from hyperstrip.geometry.boundex.proof import OutOfReach, Prover
+from hyperstrip.geometry.domain import Box
+from hyperstrip.geometry.skelex.skeleton import MAX_CELLS, Skeleton, TooManyCells, skeleton_of
+from hyperstrip.geometry.skelex.walking import MAX_PIECES, Effort
+from hyperstrip.network.incremental import compile_network
+from hyperstrip.read.importing import Imported
+from hyperstrip.support import parsing
+from hyperstrip.support.arrays import Floats
+from hyperstrip.support.progress import busy
+
+#: A network of so few neurons tries its skeleton first.
+_FEW_NEURONS = 4096
+#: A tile of a proof takes about as long as so many cells. With few tiles, no skeleton is tried.
+_CELLS_FOR_A_TILE, _FEW_TILES = 30, 1000
+#: A walk's margins come from the skeleton if it has no more cells than this.
+_FEW_CELLS = 300_000
+#: A proof finds whatever its lattice misses, so that can be coarse.
+_PROBES = 24
+
+
+class Found(NamedTuple):
+    partition: Partition
+    margins: Callable[[], Margins]  # they take time, and few users need them
+
+
+def from_skeleton(skeleton: Skeleton) -> Found:
+    partition = partition_of(skeleton)
+    return Found(partition, partial(margins_of_cells, skeleton.mesh, skeleton.maps, partition))
+
+
+def from_model(imported: Imported, box: Box, probes: int | None, effort: Effort) -> Found:
+    """Complete, unless `probes` is given."""
+
+    def by_cells(limit: int | None = None) -> Found:
+        return from_skeleton(skeleton_of(imported, box, limit, effort.threads, effort.progress))
+
+    checks.check_gaps(imported.samples)
+    if small := probes is None and imported.network.neurons <= _FEW_NEURONS:
+        with suppress(TooManyCells):
+            return by_cells()
+    try:
+        return _by_walking(imported, box, probes, effort, None if small else by_cells)
+    except (OutOfReach, checks.BeyondFloat64) as error:
+        # Cutting copes with depth, steepness and lines that nearly coincide better than that.
+        with suppress(TooManyCells):
+            if not small:
+                return by_cells()
+        if isinstance(error, checks.BeyondFloat64):
+            raise
+    raise HyperstripError(
+        "a proof that this map misses no island is out of reach, and so is its skeleton. Choose a "
+        "smaller box, or pass probes=64 (--probes 64) for a map that is not proved."
+    )
+
+
+def _by_walking(
+    imported: Imported,
+    box: Box,
+    probes: int | None,
+    effort: Effort,
+    by_cells: Callable[[int], Found] | None,
+) -> Found:
+    """`by_cells` takes over if an estimate shows that to be quicker than the proof."""
+    program, proof = compile_network(imported.network), None
+    if probes is None:
+        with busy("sizing up the proof", effort.progress):
+            tiles = (prover := Prover(imported, program)).estimate()
+        if tiles > prover.limit:
+            raise OutOfReach
+        if by_cells and tiles > _FEW_TILES:
+            with suppress(TooManyCells, checks.BeyondFloat64):
+                return by_cells(min(int(_CELLS_FOR_A_TILE * tiles), MAX_CELLS))
+        proof = prover.prove(effort.threads, effort.progress)
+    partition, walked = follow_boundary(imported, program, box, probes or _PROBES, proof, effort)
+    return Found(partition, partial(margins_of_network, imported, partition, walked))
+
+
+def margins_of_network(
+    imported: Imported, partition: Partition, walked: Floats | None = None
+) -> Margins:
+    """From the cells if they are few, since those show ties and saturation; or else from a walk."""
+    box, effort = partition.box, Effort(MAX_PIECES, parsing.threads(None), progress=False)
+    with busy("finding where float32 agrees", shown=True):
+        with suppress(HyperstripError):
+            skeleton = skeleton_of(imported, box, _FEW_CELLS, effort.threads, effort.progress)
+            return margins_of_cells(skeleton.mesh, skeleton.maps, partition)
+        if walked is None:
+            program = compile_network(imported.network)
+            _, walked = follow_boundary(imported, program, box, 64, None, effort)
+        return margins_of_walk(imported.network, walked, partition)
