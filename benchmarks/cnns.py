@@ -2,10 +2,12 @@
 
 python benchmarks/cnns.py --resnet20 resnet20.onnx --output data/results/cnns.json
 
-Run it on an idle machine. The book's CNN takes a minute, and ResNet-20 about ten more.
+Run it on an idle machine. The book's CNN takes three minutes, and ResNet-20 about fifteen more.
 """
 
 import argparse
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,8 @@ from hyperstrip_book.trained import load_cnn
 BOOKS = BOOK_DATA / "networks" / "cifar10" / "relu_width=10_seed=0.safetensors"
 #: The side of a window at (0.3, 0.3) that holds about 20,000 cells.
 WINDOWS = {"book": 0.0035, "resnet20": 0.0014}
+#: The side of the window there whose decision is proved on ResNet-20.
+PROVED_WINDOW = 0.01
 BASELINE_STEPS = 200
 
 
@@ -33,24 +37,32 @@ def timed(job: str, name: str, path: Path, images: Any) -> dict[str, Any]:
     model = load_cnn(path).model if name == "book" else path
     images = images if name == "book" else images.transpose(0, 3, 1, 2) / 255
     small = random_network([8, 8])  # loads the compiled kernels
-    hs.skelex(small, BOX), hs.boundex(small, BOX)
+    (
+        hs.skelex(small, BOX),
+        hs.boundex(small, BOX, probes=8),
+        hs.skelex_line(random_network([256] * 2), [0, 0], [1, 1]),
+    )
+    hs.boundex(random_network([4100]), [(0, 1e-3)] * 2)
     where = {"plane": plane_through(images), "progress": False}
 
-    def boundary() -> int:
-        lines = hs.boundex(model, BOX, **where).boundary
+    def boundary(box: Any = BOX, probes: int | None = None) -> int:
+        lines = hs.boundex(model, box, probes=probes, **where).boundary
         return int(shapely.get_num_coordinates(lines)) - len(lines.geoms)
 
-    def refusal() -> int:
-        try:
-            return len(hs.skelex(model, BOX, **where).cells)
-        except hs.HyperstripError:
-            return 0
+    def refusal(function: Any) -> int:
+        with suppress(hs.HyperstripError):
+            function(model, BOX, **where)
+            raise RuntimeError("it was not refused")
+        return 0
 
     jobs = {
         "window": lambda: len(hs.skelex(model, [(0.3, 0.3 + WINDOWS[name])] * 2, **where).cells),
-        "refusal": refusal,
+        "refusal": partial(refusal, hs.skelex),
         "line": lambda: len(hs.skelex_line(model, *images[:2], progress=False).knots) - 1,
-        "boundary": boundary,
+        "boundary": partial(boundary, probes=64),
+        "proof": boundary,
+        "no proof": partial(refusal, hs.boundex),
+        "proved window": partial(boundary, [(0.3, 0.3 + PROVED_WINDOW)] * 2),
     }
     return {"network": name, "job": job} | once(jobs[job])
 
@@ -113,12 +125,14 @@ def main() -> None:
     # Not in this process, since its children would inherit its peak memory.
     images = alone(three_images, arguments.data_dir, arguments.download)
     networks = {"book": BOOKS} | ({"resnet20": arguments.resnet20} if arguments.resnet20 else {})
+    proofs = {"book": ["proof"], "resnet20": ["no proof", "proved window"]}
     results = {"baseline": alone(baseline, images)}
     results["jobs"] = [
         alone(timed, job, name, path, images)
         for name, path in networks.items()
-        for job in ("window", "refusal", "line", "boundary")
+        for job in ("window", "refusal", "line", "boundary", *proofs[name])
     ]
+    results["proved_window"] = PROVED_WINDOW
     save(arguments.output, results)
 
 

@@ -53,6 +53,7 @@ def beside_regioncam(width: int, depth: int, residual: bool = False) -> dict[str
         "ours_cells": lambda: len(skeleton_of(model).cells),
         "regioncam_cells": lambda: peer().num_faces,
         "ours_decision": lambda: hs.boundex(skeleton_of(model)).polygons,
+        "ours_from_model": lambda: hs.boundex(model, BOX, threads=1, progress=False).polygons,
         "regioncam_decision": lambda: peer().decision_boundary(),
         "ours_reading": lambda: import_network(model, frame_of(Box.of(BOX), None)),
         "ours_polygons_and_maps": lambda: ((c := skeleton_of(model).cells).polygons, c.affine),
@@ -63,7 +64,7 @@ def beside_regioncam(width: int, depth: int, residual: bool = False) -> dict[str
 
 
 def line_beside_regioncam() -> dict[str, Any]:
-    """The diagonal of the box through 256 x 8. We use every core, and regioncam has one."""
+    """The diagonal of the box through 256 x 8. Each has one thread."""
     from regioncam import Regioncam1D
 
     model, ends = random_network([256] * 8), np.float32([[-1, -1], [1, 1]])
@@ -75,7 +76,7 @@ def line_beside_regioncam() -> dict[str, Any]:
         return line.num_vertices
 
     tasks = {
-        "ours": lambda: len(hs.skelex_line(model, *ends, progress=False).knots),
+        "ours": lambda: len(hs.skelex_line(model, *ends, threads=1, progress=False).knots),
         "regioncam": peer,
     }
     return {f"{name}_knots": task() for name, task in tasks.items()} | medians(tasks)
@@ -116,7 +117,11 @@ def first_call() -> float:
 
 
 def first_walk() -> float:
-    return seconds(lambda: hs.boundex(random_network([8, 8]), BOX, progress=False))
+    return seconds(lambda: hs.boundex(random_network([8, 8]), BOX, probes=64, progress=False))
+
+
+def first_proof() -> float:
+    return seconds(lambda: hs.boundex(random_network([4100]), [(0, 1e-3)] * 2, progress=False))
 
 
 def drawing() -> dict[str, float]:
@@ -137,6 +142,7 @@ def main() -> None:
     sizes = [(64, 4, 1), (128, 4, 1), *((256, depth, 1) for depth in (2, 4, 6, 8)), (256, 8, 2)]
     with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
         first = {"compiling": first_call, "cached": first_call, "compiling_walks": first_walk}
+        first["compiling_proofs"] = first_proof
         results = {
             "first_call": {name: alone(call) for name, call in first.items()},
             "peer": [alone(beside_regioncam, *size) for size in peers],

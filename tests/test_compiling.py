@@ -27,7 +27,7 @@ def test_a_kernel_is_compiled_again_when_one_that_it_calls_changes(tmp_path):
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
     for value, hits in ((1, 0), (1, 1), (2, 0)):
         (package / "callee.py").write_text(CALLEE.format(value))
-        output = subprocess.check_output(
-            [sys.executable, "-c", script], cwd=tmp_path, env=environment
-        )
-        assert output.split() == [b"%d" % value, b"%d" % hits]
+        command = [sys.executable, "-c", script]
+        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
+        assert result.stdout.split() == [b"%d" % value, b"%d" % hits]
+        assert (b"compiling its kernels" in result.stderr) == (not hits)

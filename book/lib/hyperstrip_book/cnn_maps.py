@@ -3,9 +3,11 @@
 Counts, areas and lengths come from the exact polygons. Only the drawings are simplified.
 """
 
+import base64
 import copy
 import hashlib
 import json
+import zlib
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +26,7 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments.records import read_checkpoint
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.tasks import TASKS, Setup, load_data
+from hyperstrip.geometry.boundex.proof import Proof
 from hyperstrip.support.arrays import Floats
 from hyperstrip.support.files import BOOK_DATA, write_atomically
 from hyperstrip_book.stored import missing, own_folder
@@ -34,7 +37,7 @@ Bounds = tuple[tuple[float, float], tuple[float, float]]
 
 #: The three images lie at (0, 0), (1, 0) and (0, 1).
 BOX = ((-0.25, 1.25), (-0.25, 1.25))
-PROBES, FINER_PROBES, GRID = 64, 128, 200
+PROBES, GRID = 64, 200
 #: The sides of the close-ups. The first is too wide for a skeleton.
 ZOOMS = (0.05, 0.002, 0.0002)
 _DRAWN_WITHIN = 2e-4  # of the box's side
@@ -59,22 +62,33 @@ def _drawing(decision: hs.Decision) -> Result:
 
 
 def map_plane(model: nn.Module, images: Floats, box: Bounds = BOX, grid: int = GRID) -> Result:
-    """The decision, what a finer lattice adds to it, and what a grid makes of it."""
+    """The proved decision, what the lattice alone would miss of it, and what a grid makes of it."""
     plane = plane_through(images)
-    usual, finer = (hs.boundex(model, box, plane=plane, probes=n) for n in (PROBES, FINER_PROBES))
-    corners = shapely.get_coordinates(finer.boundary)
+    proved, probed = (hs.boundex(model, box, plane=plane, probes=n) for n in (None, PROBES))
+    corners = shapely.get_coordinates(proved.boundary)
     checked = corners[:: len(corners) // 200 + 1]
     logits = np.sort(_forward(_in_float64(model), plane, checked, torch.float64), 1)
-    return _drawing(finer) | {
-        "segments": len(corners) - len(finer.boundary.geoms),
-        "pieces": len(_pieces(usual)),
-        "finer_pieces": len(_pieces(finer)),
-        "added_share": _differing_share(usual, finer),
-        "worst_tie": float((logits[:, -1] - logits[:, -2]).max() / np.ptp(logits))
-        if len(logits)
-        else 0,
-        "grid": _against_grid(model, plane, finer, grid),
+    ties = (logits[:, -1] - logits[:, -2]) / np.ptp(logits) if len(logits) else np.zeros(1)
+    areas = np.sort(shapely.area(_pieces(proved))) / np.ptp(box, axis=1).prod()
+    return _drawing(proved) | {
+        "segments": len(corners) - len(proved.boundary.geoms),
+        "areas": areas.tolist(),
+        "probed_pieces": len(_pieces(probed)),
+        "worst_tie": float(ties.max()),
+        "grid": _against_grid(model, plane, proved, grid),
+        "tiles": _packed(proved.proof),
     }
+
+
+def _packed(proof: Proof | None) -> str:
+    rows = np.column_stack([proof.tiles, proof.kinds]) if proof else np.empty((0, 5))
+    return base64.b64encode(zlib.compress(rows.T.astype("<f4").tobytes(), 9)).decode()
+
+
+def proof_tiles(result: Result) -> tuple[Floats, Floats]:
+    """A stored proof's tiles and their kinds, as `Proof` has them."""
+    rows = np.frombuffer(zlib.decompress(base64.b64decode(result["tiles"])), "<f4").reshape(5, -1).T
+    return rows[:, :4].astype(float), rows[:, 4].astype(float)
 
 
 def _in_float64(model: nn.Module) -> nn.Module:
@@ -205,7 +219,8 @@ class CnnResults:
     ) -> Result:
         path = self.folder / "results" / "cnn" / f"{kind}_{activation}_{number}.json"
         weights = hashlib.sha256(self._weights(activation).read_bytes()).hexdigest()[:16]
-        if path.exists() and (stored := _read(path))["weights"] == weights:
+        stored = _read(path) if path.exists() else {}
+        if stored.get("weights") == weights and (kind != "plane" or "tiles" in stored):
             return stored
         if not self.p.retrain:
             raise missing(f"{path.name} for these weights", path.parent)

@@ -30,7 +30,7 @@ from hyperstrip.network.incremental import (
     Program,
 )
 from hyperstrip.network.stages import RELATIVE
-from hyperstrip.network.vectors import LANES, aligned, multiplier, pull_back
+from hyperstrip.network.vectors import LANES, aligned, multiplier, pull_back, row_adder
 from hyperstrip.support.arrays import Floats, Ints
 from hyperstrip.support.compiling import compiled, inner
 
@@ -50,6 +50,7 @@ _NARROW, _MOST_TIGHTENED = 1024, 64
 
 _u = np.uint64
 _multiply = multiplier(ROUNDING + 1, signed=RADIUS)
+_add_values, _add_pulls = row_adder(signed=RADIUS), row_adder()
 
 
 class Layout(NamedTuple):
@@ -70,7 +71,7 @@ class Workspace(NamedTuple):
     inputs: Ints  # for each such row, the slot of the neuron's input
     errors: Floats  # (rows, 4)
     weighed: Floats  # (rows, LANES): how strongly its error pulls on each target
-    pulls: Floats  # (slots, LANES): of a backward pass, and zero between two
+    pulls: Floats  # (slots + 1, LANES): of a backward pass; zero between two, and in the last row
     pulled: Any  # for each slot, whether it has one
     fresh: Floats  # (8, any block's size)
     live: Ints  # (2, any block's terms): the nonzero ones' slots and turns
@@ -112,7 +113,7 @@ def new_workspace(program: Program) -> Workspace:
         program.neurons.shape[1],
         program.blocks.max(0),
     )
-    values, pulls = aligned(slots, LANES), aligned(slots, LANES)
+    values, pulls = aligned(slots, LANES), aligned(slots + 1, LANES)
     values[:], pulls[:] = 0, 0
     return Workspace(
         values,
@@ -229,11 +230,7 @@ def _bend(program: Any, work: Any, block: int, ranges: Any, shift: int, count: i
         first, last = (low >= one) + (low >= two), (high > one) + (high > two)
         slope, intercept = functions[_u(SLOPE + first), n], functions[_u(INTERCEPT + first), n]
         if first >= last:
-            size = abs(slope)
-            for column in range(RADIUS):
-                values[s, column] = slope * values[z, column]
-            for column in range(RADIUS, CHORD):
-                values[s, column] = size * values[z, column]
+            _add_values(values, s, z, slope, False)
             work.entry[s], work.nonzero[s] = -1, (slope != 0) | (intercept != 0)
         else:
             slope, intercept = _relax(functions, n, (low, high), (first, last), work.errors[count])
@@ -274,13 +271,12 @@ def _relax(functions: Any, n: Any, ends: Any, pieces: Any, errors: Any) -> tuple
 
 
 @inner
-def _finish(program: Any, work: Any, slot: Any) -> None:
+def _finish(constants: Any, values: Any, nonzero: Any, s: Any) -> None:
     """Add a linear step's bias, and its own rounding."""
-    values, s = work.values, _u(slot)
-    values[s, CENTRE] += program.constants[BIAS, s]
+    values[s, CENTRE] += constants[BIAS, s]
     size = abs(values[s, CENTRE]) + abs(values[s, RISE_X]) + abs(values[s, RISE_Y])
-    values[s, ROUNDING] += RELATIVE * (size + values[s, RADIUS]) + program.constants[FLOOR, s]
-    work.nonzero[s] = 1
+    values[s, ROUNDING] += RELATIVE * (size + values[s, RADIUS]) + constants[FLOOR, s]
+    nonzero[s] = 1
 
 
 @inner
@@ -293,23 +289,13 @@ def _sums(program: Any, layout: Any, work: Any, block: int) -> None:
     )
     for j in range(_u(blocks[block, SIZE])):
         s, at = _u(blocks[block, SLOT]) + j, j * terms
-        a = b = c = d = e = f = g = 0.0
         for k in range(at, at + terms):
-            x, w = _u(program.reads[source + k]), program.weights[place + k]
-            a, b, c = (
-                a + w * values[x, CENTRE],
-                b + w * values[x, RISE_X],
-                c + w * values[x, RISE_Y],
-            )
-            d, e = d + abs(w) * values[x, RADIUS], e + abs(w) * values[x, RADIUS_X]
-            f, g = f + abs(w) * values[x, RADIUS_Y], g + abs(w) * values[x, ROUNDING]
-        values[s, CENTRE], values[s, RISE_X], values[s, RISE_Y], values[s, RADIUS] = a, b, c, d
-        values[s, RADIUS_X], values[s, RADIUS_Y], values[s, ROUNDING] = e, f, g
+            _add_values(values, s, program.reads[source + k], program.weights[place + k], k > at)
         if layout.maxima[s, 1]:
             slots = program.reads[source + at], program.reads[source + at + _u(1)]
             weights = program.weights[place + at], program.weights[place + at + _u(1)]
             _maximum(layout, work, s, slots, weights)
-        _finish(program, work, s)
+        _finish(program.constants, work.values, work.nonzero, s)
 
 
 @inner
@@ -365,7 +351,7 @@ def _product(program: Any, work: Any, block: int) -> None:
         s = _u(blocks[block, SLOT]) + j
         for column in range(CHORD):
             work.values[s, column] = fresh[column, j]
-        _finish(program, work, s)
+        _finish(program.constants, work.values, work.nonzero, s)
 
 
 @inner
@@ -378,45 +364,38 @@ def backward(program: Any, layout: Any, work: Any, targets: Any, weighed: Any, c
     for lane in range(len(targets)):
         pulls[targets[lane], lane], pulled[targets[lane]] = 1, 1
         last = max(last, targets[lane])
+    pulling, first_bend = work.pulling, layout.layers[0, _BLOCK] if count else len(blocks)
     for block in range(len(blocks) - 1, -1, -1):
-        if blocks[block, SLOT] > last:
-            continue
-        first, found = _u(blocks[block, SLOT]), _u(0)
-        for j in range(_u(blocks[block, SIZE])):
-            work.pulling[found, 0] = first + j
-            found += _u(pulled[first + j])
-        if found and count and block >= layout.layers[0, _BLOCK]:  # nothing switches before that
+        first, found = _u(blocks[block, SLOT]), 0
+        for s in range(first, first + _u(blocks[block, SIZE] if first <= last else 0)):
+            pulling[_u(found), 0] = s
+            found += pulled[s]
+        if found and block >= first_bend:  # nothing switches before that
             if blocks[block, WIDTH] > 1:
-                _pull_product(program, work, block, np.int64(found))
+                _pull_product(program, work, block, found)
             else:
-                _pull_each(program, work, block, np.int64(found), weighed)
-        for j in range(found):
-            s = _u(work.pulling[j, 0])
-            pulled[s] = 0
-            for lane in range(LANES):
-                pulls[s, lane] = 0
+                _pull_each(program, work, block, found, weighed)
+        for k in range(found):
+            pulled[_u(pulling[k, 0])] = _add_pulls(pulls, pulling[k, 0], len(pulls) - 1, 0.0, False)
 
 
 @inner
 def _pull_each(program: Any, work: Any, block: int, found: int, weighed: Any) -> None:
     """Through a block of neurons or of sums."""
-    blocks, pulls, terms = program.blocks, work.pulls, program.blocks[block, TERMS]
+    blocks, pulls, pulled = program.blocks, work.pulls, work.pulled
+    terms, source, place = blocks[block, TERMS], blocks[block, SOURCE], blocks[block, PLACE]
     for k in range(found):
-        s = _u(work.pulling[k, 0])
-        j = np.int64(s) - blocks[block, SLOT]
-        if not terms and work.entry[s] >= 0:
-            for lane in range(LANES):
-                weighed[_u(work.entry[s]), lane] = pulls[s, lane]
-        for term in range(j * terms, j * terms + max(terms, 1)):
-            x = _u(
-                program.reads[blocks[block, SOURCE] + term] if terms else blocks[block, SOURCE] + j
+        s = work.pulling[k, 0]
+        j = s - blocks[block, SLOT]
+        for term in range(j * terms, j * terms + terms):
+            x = program.reads[_u(source + term)]
+            pulled[_u(x)] = _add_pulls(pulls, x, s, program.weights[_u(place + term)], True)
+        if not terms:
+            pulled[_u(source + j)] = _add_pulls(
+                pulls, source + j, s, work.values[_u(s), CHORD], True
             )
-            w = program.weights[blocks[block, PLACE] + term] if terms else work.values[s, CHORD]
-            some = False
-            for lane in range(LANES):
-                pulls[x, lane] += w * pulls[s, lane]
-                some |= pulls[x, lane] != 0
-            work.pulled[x] = some
+            for lane in range(LANES if work.entry[_u(s)] >= 0 else 0):
+                weighed[work.entry[s], lane] = pulls[s, lane]
 
 
 @inner

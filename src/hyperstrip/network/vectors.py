@@ -31,7 +31,7 @@ def in_panels(weight: Floats) -> Floats:
     return panels
 
 
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_VECTOR, _PICKS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 
 
 def _arrays(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
@@ -46,6 +46,11 @@ def _vector_at(builder: Any, array: Any, index: Any) -> Any:
 
 def _entry(builder: Any, array: Any, index: Any) -> Any:
     return builder.load(builder.gep(array.data, [index]))
+
+
+def _spread(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(_VECTOR(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _PICKS(None))
 
 
 def _call(builder: Any, name: str, *vectors: Any) -> Any:
@@ -64,11 +69,9 @@ def _add_products(
     """
     firsts = [_VECTOR(None) if apart else builder.load(p, align=8) for p in places]
     held = [cgutils.alloca_once_value(builder, first) for first in firsts]
-    everywhere = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
     with cgutils.for_range(builder, count) as loop:
         for total, (scalar, vector) in zip(held, terms(loop.index), strict=True):
-            gain = builder.insert_element(_VECTOR(ir.Undefined), scalar, ir.IntType(32)(0))
-            gain = builder.shuffle_vector(gain, gain, everywhere)
+            gain = _spread(builder, scalar)
             builder.store(_call(builder, "fmuladd", gain, vector, builder.load(total)), total)
     for place, total in zip(places, held, strict=True):
         result = builder.load(total)
@@ -135,3 +138,33 @@ def _emit_backward(context: Any, builder: Any, signature: Any, values: Any) -> N
 #: pulls[slots[r]] += weights[start + LANES * turns[r] + live[j, 1]] * pulls[live[j, 0]], for each r
 #: from first and each j below count. `where` is (count, start, first).
 pull_back = _intrinsic(_emit_backward)
+
+
+def row_adder(signed: int = LANES) -> Any:
+    """rows[target] = keep * rows[target] + weight * rows[source], for rows of LANES entries.
+
+    Only the first `signed` entries take the weight's sign, and `keep` is a bool. It returns whether
+    any entry of the result is not zero.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rows = context.make_array(signature.args[0])(context, builder, values[0])
+        target, source = (
+            _vector_at(builder, rows, builder.mul(i, i.type(LANES))) for i in values[1:3]
+        )
+        weights = _spread(builder, values[3])
+        picks = [lane + LANES * (lane >= signed) for lane in range(LANES)]
+        weights = builder.shuffle_vector(weights, _call(builder, "fabs", weights), _PICKS(picks))
+        before = builder.select(values[4], builder.load(target, align=8), _VECTOR(None))
+        result = _call(builder, "fmuladd", weights, builder.load(source, align=8), before)
+        builder.store(result, target, align=8)
+        some = builder.bitcast(
+            builder.fcmp_unordered("!=", result, _VECTOR(None)), ir.IntType(LANES)
+        )
+        return builder.icmp_unsigned("!=", some, some.type(0))
+
+    @intrinsic
+    def add(_: Any, rows: Any, target: Any, source: Any, weight: Any, keep: Any) -> Any:
+        return types.boolean(rows, types.int64, types.int64, types.float64, types.boolean), emit
+
+    return add

@@ -2,13 +2,16 @@
 
 import hashlib
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from numba import njit
+from numba.core import event
 from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
+from tqdm import tqdm
 
 
 @cache
@@ -17,6 +20,23 @@ def _stamp() -> str:
     sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
     imports_a_compiler = re.compile(rb"\nfrom (numba|hyperstrip\.support\.compiling)\b").search
     return hashlib.sha256(b"".join(filter(imports_a_compiler, sources))).hexdigest()
+
+
+class _Notice(event.Listener):
+    """Says once why a first call is slow. numba tells it of no kernel that comes from the cache."""
+
+    due = True
+
+    def on_start(self, compiling: Any) -> None:
+        if self.due and compiling.data["dispatcher"].py_func.__module__.startswith("hyperstrip."):
+            self.due = False
+            tqdm.write("hyperstrip: compiling its kernels, once after installing", sys.stderr)
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 def compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:

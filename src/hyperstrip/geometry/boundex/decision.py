@@ -15,6 +15,7 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry.boundex import routes
 from hyperstrip.geometry.boundex.membership import Partition
 from hyperstrip.geometry.boundex.nearest import Margins, nearest_points
+from hyperstrip.geometry.boundex.proof import Proof
 from hyperstrip.geometry.classes import class_names, names_for, position, positions
 from hyperstrip.geometry.domain import (
     Box,
@@ -104,9 +105,9 @@ def boundex(
 
 
 def _decision(found: routes.Found, head: Head, plane: Plane | None, names: Any) -> "Decision":
-    partition, margins = found
+    partition, margins, proof = found
     shapes = partition.polygons, partition.boundary, partition.box.bounds
-    return Decision(*shapes, head, margins, partition.complete, plane, names)
+    return Decision(*shapes, head, margins, partition.complete, plane, names, proof)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +128,7 @@ class Decision(Result):
     plane: Plane | None = None
     #: The classes' names, if they are known. Class ``i`` is named ``names[i]``.
     names: tuple[str, ...] | None = None
+    proof: Proof | None = None  # if it was proved just now, and not made from a skeleton
 
     @property
     def classes(self) -> int:

@@ -55,7 +55,7 @@ SLOPED, CUT, TIED, OPEN = -1, -2, -3, -4
 MAX_WORK = 1e13
 _LEAST_TILE_COST = 1e7  # what a tile counts as in a small network
 #: Bounds hold on a tile that is this much larger, for a summit on its edge.
-_OVERLAP = 1 + 2.0**-10
+_OVERLAP = np.array([1, 1, 1 + 2.0**-10, 1 + 2.0**-10])
 #: A tile whose bounds are this many times too loose is split twice over.
 _HOPELESS = 6.0
 #: An open tile is cut if so few neurons may switch in it. Many may share one crease, so it is also
@@ -81,6 +81,7 @@ class Tile:
     ranges: Floats  # see `bounds.forward`
     classes: Mask  # those that may be first or second somewhere on it
     switching: int  # how many neurons may switch in its parent
+    winner: int = -1  # the class that wins all over it, if its parent's bounds show one
 
     @property
     def share(self) -> float:
@@ -162,10 +163,12 @@ class Prover:
         return self._local.work
 
     def judge(self, tile: Tile) -> _Verdict:
-        ranges, classes, place = tile.ranges.copy(), tile.classes.copy(), tile.place
-        wider = place * [1, 1, _OVERLAP, _OVERLAP]
+        place = tile.place
+        if tile.winner >= 0:
+            return _Verdict(tile.winner, witnesses=[(*place[:2], tile.winner)])
+        ranges, classes, wider = tile.ranges.copy(), tile.classes.copy(), place * _OVERLAP
         switching = bounds.forward(self.program, self.layout, self.work, wider, ranges)
-        kind, looseness = _judge(
+        kind, labels, doubts = _judge(
             self.program, self.layout, self.work, switching, place, classes, self.ties
         )
         if kind != OPEN:
@@ -177,8 +180,29 @@ class Prover:
             if witnesses is not None:
                 return _Verdict(CUT, witnesses=witnesses)
         known = replace(tile, ranges=ranges, classes=classes, switching=switching)
-        rises = abs(self.work.values[self.work.inputs[:switching], RISE_X : RISE_Y + 1]).sum(0)
-        return _Verdict(OPEN, tuple(_split(known, rises, 2 if looseness < _HOPELESS else 4)))
+        return _Verdict(OPEN, tuple(self._split(known, labels, doubts)))
+
+    def _split(self, tile: Tile, labels: Ints, doubts: Floats) -> Iterator[Tile]:
+        """The parts of the tile just judged. Its bounds may settle some of them already."""
+        values, half = self.work.values, tile.place[2:]
+        maps = values[self.program.classes[labels], :RADIUS]
+        leads = maps[:, None] - maps
+        hopeless = (doubts > _HOPELESS * abs(leads).sum(2)).all()
+        # An axis along which the neurons hardly change is left whole.
+        rises = abs(values[self.work.inputs[: tile.switching], RISE_X:RADIUS]).sum(0)
+        counts = np.where(
+            (rises < rises.max() / 4) & (half.min() > _SMALLEST), 1, 4 if hopeless else 2
+        )
+        for index in np.ndindex(*counts):
+            offset = (2 * np.array(index) + 1) / counts - 1
+            least = (
+                leads[..., CENTRE]
+                + (leads[..., RISE_X:] @ offset - abs(leads[..., RISE_X:]) @ (1 / counts))
+                / _OVERLAP[-1]
+            )
+            winners = labels[(least > doubts).sum(1) == len(labels) - 1]
+            place = np.append(tile.place[:2] + offset * half, half / counts)
+            yield replace(tile, place=place, winner=int(winners.max(initial=-1)))
 
     def _cut(self, place: Floats, most: float) -> Floats | None:
         square = place[:2] + place[2:] * SQUARE
@@ -194,28 +218,19 @@ class Prover:
         return np.column_stack([centres, winners])[solid]
 
 
-def _split(tile: Tile, rises: Floats, parts: int) -> Iterator[Tile]:
-    """Into so many parts each way; but not along an axis on which the neurons hardly change."""
-    counts = np.where(rises < rises.max() / 4, 1, parts)
-    if tile.place[2:][counts > 1].max(initial=0) < _SMALLEST:
-        counts[:] = parts
-    half = tile.place[2:] / counts
-    for index in np.ndindex(*counts):
-        centre = tile.place[:2] + (2 * np.array(index) + 1 - counts) * half
-        yield replace(tile, place=np.append(centre, half))
-
-
 @compiled
 def _judge(
     program: Any, layout: Any, work: Any, count: int, place: Any, classes: Any, ties: Any
-) -> tuple[int, float]:
-    """A tile's kind after `bounds.forward`, and how many times too loose its bounds are.
+) -> tuple[int, Any, Any]:
+    """A tile's kind after `bounds.forward`; the classes compared; and how far each one's lead over
+    each may lie from its affine map.
 
     It drops from `classes` those that two others beat all over the tile.
     """
     labels = _contenders(program, work, classes)
-    if len(labels) > _MOST_CLASSES:
-        return OPEN, np.inf
+    doubts = np.full((len(labels), len(labels)), np.inf)
+    if len(labels) == 1 or len(labels) > _MOST_CLASSES:
+        return labels[0] if len(labels) == 1 else OPEN, labels, doubts
     slots, pulls = np.empty(len(labels), np.int64), np.empty((len(labels), count))
     for k in range(len(labels)):
         slots[k] = program.classes[labels[k]]
@@ -226,7 +241,7 @@ def _judge(
                 pulls[k, row] = work.weighed[row, k - first] if slots[k] else 0.0
 
     beats, tied = np.zeros((len(slots), len(slots)), np.bool_), np.zeros(len(slots), np.bool_)
-    beaten, looseness = np.zeros(len(slots), np.int64), np.inf
+    beaten = np.zeros(len(slots), np.int64)
     for a in range(len(slots)):
         for b in range(a + 1, len(slots)):
             lead, rise, slack, error = lead_bounds(work, slots[a], slots[b], pulls[a], pulls[b])
@@ -237,15 +252,14 @@ def _judge(
             )
             beaten[b], beaten[a] = beaten[b] + beats[a, b], beaten[a] + beats[b, a]
             tied[a] |= tie
-            if slack > 0:
-                looseness = min(looseness, slack / (abs(lead) + rise))
+            doubts[a, b] = doubts[b, a] = slack + error
     winners, winner, sloped = 0, 0, True
     for a in range(len(slots)):
         classes[labels[a]] = beaten[a] < 2
         if not beaten[a]:
             winners, winner = winners + 1, a
     if winners == 1:
-        return TIED if tied[winner] else labels[winner], 0.0
+        return TIED if tied[winner] else labels[winner], labels, doubts
 
     for a in range(len(slots)):
         if sloped and not beaten[a]:
@@ -255,24 +269,28 @@ def _judge(
                 if ways and b != a and beaten[b] == beats[a, b]:  # only `a` may be ahead of it
                     ways &= rising_ways(work, slots[a], slots[b], pulls[a], pulls[b])
             sloped = ways != 0
-    return SLOPED if sloped and winners else OPEN, looseness
+    return SLOPED if sloped and winners else OPEN, labels, doubts
 
 
 @compiled
 def _contenders(program: Any, work: Any, classes: Any) -> Any:
-    """The classes that the loose radii leave a chance of being first or second."""
-    best = second = -np.inf
+    """The classes that the loose radii leave a chance of being first or second; or the winner."""
+    highs, best, second = np.full(len(classes), -np.inf), -np.inf, -np.inf
     for label in range(len(classes)):
-        slot = program.classes[label]
-        low = work.values[slot, CENTRE] - bounds.reach(work.values, slot)
-        if classes[label] and low > second:
-            best, second = max(best, low), min(best, low)
+        centre = work.values[program.classes[label], CENTRE]
+        reach = bounds.reach(work.values, program.classes[label])
+        if classes[label]:
+            highs[label] = centre + reach
+            if centre - reach > second:
+                best, second = max(best, centre - reach), min(best, centre - reach)
+    rivals = 0
+    for label in range(len(classes)):
+        classes[label] &= not highs[label] < second
+        rivals += not highs[label] < best
     labels, found = np.empty(len(classes), np.int64), 0
     for label in range(len(classes)):
-        slot = program.classes[label]
-        if classes[label] and work.values[slot, CENTRE] + bounds.reach(work.values, slot) < second:
-            classes[label] = False
-        labels[found], found = label, found + classes[label]
+        labels[found] = label
+        found += classes[label] and not (rivals == 1 and highs[label] < best)
     return labels[:found]
 
 

@@ -11,7 +11,7 @@ from hyperstrip.geometry.boundex.following import follow_boundary
 from hyperstrip.geometry.boundex.margins import margins_of_cells, margins_of_walk
 from hyperstrip.geometry.boundex.membership import Partition, partition_of
 from hyperstrip.geometry.boundex.nearest import Margins
-from hyperstrip.geometry.boundex.proof import OutOfReach, Prover
+from hyperstrip.geometry.boundex.proof import OutOfReach, Proof, Prover
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.skelex.skeleton import MAX_CELLS, Skeleton, TooManyCells, skeleton_of
 from hyperstrip.geometry.skelex.walking import MAX_PIECES, Effort
@@ -34,6 +34,7 @@ _PROBES = 24
 class Found(NamedTuple):
     partition: Partition
     margins: Callable[[], Margins]  # they take time, and few users need them
+    proof: Proof | None = None
 
 
 def from_skeleton(skeleton: Skeleton) -> Found:
@@ -85,7 +86,7 @@ def _by_walking(
                 return by_cells(min(int(_CELLS_FOR_A_TILE * tiles), MAX_CELLS))
         proof = prover.prove(effort.threads, effort.progress)
     partition, walked = follow_boundary(imported, program, box, probes or _PROBES, proof, effort)
-    return Found(partition, partial(margins_of_network, imported, partition, walked))
+    return Found(partition, partial(margins_of_network, imported, partition, walked), proof)
 
 
 def margins_of_network(
