@@ -40,13 +40,19 @@ def test_the_stored_results_belong_to_the_stored_networks():
         assert len(set(STORED.plane(activation, 2)["labels"])) == 3
 
 
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_the_stored_proofs_cover_their_planes(activation):
+    for number in range(3):
+        tiles, _ = cnn_maps.proof_tiles(STORED.plane(activation, number))
+        assert tiles[:, 2:].prod(1).sum() == pytest.approx(1, abs=1e-12)
+
+
 def test_a_small_plane_agrees_with_forward_passes(close_images, monkeypatch):
     monkeypatch.setattr(cnn_maps, "PROBES", 4)
-    monkeypatch.setattr(cnn_maps, "FINER_PROBES", 8)
     model, points = STORED.network("cone").model, sample(cnn_maps.BOX, 200)
     result = cnn_maps.map_plane(model, close_images, grid=10)
     assert result["worst_tie"] < 1e-9 and result["grid"]["other_points"] == 0
-    assert result["finer_pieces"] == result["grid"]["pieces"] > 1
+    assert len(result["areas"]) == result["grid"]["pieces"] > 1
 
     inputs = cnn_maps.plane_through(close_images).embed(points)
     labels = forward(model.double(), inputs).argmax(1)

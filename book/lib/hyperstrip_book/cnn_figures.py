@@ -1,5 +1,9 @@
 """The stored decision maps of the CIFAR-10 networks, with the classes named where they lie."""
 
+from matplotlib.collections import PolyCollection
+from hyperstrip.geometry.boundex.proof import CUT, SLOPED
+from hyperstrip.geometry.skelex.activation_regions import SQUARE
+from hyperstrip.support.arrays import Floats
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
@@ -15,10 +19,10 @@ from hyperstrip.plotting.maps import draw_lines, fill
 from hyperstrip.plotting.style import HALO, INK, WIDTH, roomiest
 from hyperstrip_book.figures import panels
 
-# Paul Tol's light palette, and white: the book's own has too few colours for ten classes.
+# Paul Tol's light palette, and a lilac: the book's own has too few colours for ten classes.
 _COLOURS = (
     *("#77AADD", "#EE8866", "#EEDD88", "#FFAABB", "#BBCC33"),
-    *("#DDDDDD", "#44BB99", "#AAAA00", "#99DDFF", "#FFFFFF"),
+    *("#DDDDDD", "#44BB99", "#AAAA00", "#99DDFF", "#C3A6E8"),
 )
 _IMAGES = [(0, 0), (1, 0), (0, 1)]
 _ROOM_FOR_A_NAME = 0.032  # half of its height, as a share of the side
@@ -90,8 +94,7 @@ def plot_zoom(views: Sequence[Mapping[str, Any]], names: Sequence[str]) -> None:
         cells = f", {view['cells']:,} cells" if "cells" in view else ""
         ax.set_title(f"side {np.ptp(view['box'][0]):.4g}{cells}")
         if closer:
-            (x0, x1), (y0, y1) = closer["box"]
-            ax.plot([x0, x1, x1, x0, x0], [y0, y0, y1, y1, y0], color="#B00020", linewidth=1.5)
+            mark_box(ax, closer["box"])
     mark_images(plt.gcf().axes[0])
 
 
@@ -100,3 +103,34 @@ def hatch(ax: Axes, text: str) -> None:
     if not (area := shapely.from_wkt(text)).is_empty:
         fill(ax, shapely.get_parts(area), ["none"])
         ax.collections[-1].set(hatch="////", edgecolor=(0, 0, 0, 0.45), linewidth=0)
+
+
+def plot_proof(result: Mapping[str, Any], tiles: Floats, kinds: Floats) -> None:
+    """A proof's tiles by their kind, on the whole plane and around the smallest of them."""
+    (low, high), _ = result["box"]
+    centres, halves = low + (high - low) * (tiles[:, :2] + 1) / 2, (high - low) * tiles[:, 2:] / 2
+    corners = centres[:, None] + halves[:, None] * SQUARE
+    groups = {
+        "one class": (~np.isin(kinds, (SLOPED, CUT)), "#FFFFFF"),
+        "sloped": (kinds == SLOPED, "#99DDFF"),
+        "cut into cells": (kinds == CUT, "#EE8866"),
+    }
+    boundary = shapely.boundary(shapely.from_wkt(list(result["polygons"].values())))
+    whole, close = panels(1, 2, 3.9)
+    for ax, width in ((whole, 0.1), (close, 0.3)):
+        for name, (own, tint) in groups.items():
+            style = {"facecolor": tint, "edgecolor": "#777777", "linewidth": width}
+            ax.add_collection(PolyCollection(corners[own], label=name, rasterized=True, **style))
+        draw_lines(ax, shapely.multilinestrings(shapely.get_parts(boundary)), linewidth=0.9)
+        ax.set(xlim=(low, high), ylim=(low, high), aspect="equal", xticks=[], yticks=[])
+        ax.spines[:].set_visible(True)
+    reach = (high - low) / 32
+    x, y = centres[halves.prod(1).argmin()].clip(low + reach, high - reach)
+    close.set(xlim=(x - reach, x + reach), ylim=(y - reach, y + reach))
+    mark_box(whole, (close.get_xlim(), close.get_ylim()))
+    plt.gcf().legend(*close.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+
+
+def mark_box(ax: Axes, box: Sequence[Sequence[float]]) -> None:
+    (x0, x1), (y0, y1) = box
+    ax.plot([x0, x1, x1, x0, x0], [y0, y0, y1, y1, y0], color="#B00020", linewidth=1.5)
