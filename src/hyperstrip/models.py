@@ -17,7 +17,7 @@ from hyperstrip.activations import Cone, ParabolicCone
 #: Makes a new activation layer.
 Make = Callable[[], nn.Module]
 
-#: The protocol for a user's own data.
+#: What a run has unless its name says otherwise. A user's data gets the defaults of `tuning.py`.
 SHARED: dict[str, Any] = {
     "epochs": 30,
     "learning_rate": 1e-4,
@@ -29,6 +29,8 @@ SHARED: dict[str, Any] = {
     "trunk_activation": "relu",
     "optimizer": "adam",
     "model": None,
+    "standardise": False,
+    "tuned": False,
 }
 #: The settings behind the book's tables. Record names depend on them, so they never change.
 PROTOCOL = {
@@ -125,13 +127,44 @@ class ChannelsFirst(nn.Module):
         return (images / self.divisor).permute(0, 3, 1, 2).contiguous()
 
 
+class Divide(nn.Module):
+    def __init__(self, divisor: int) -> None:
+        super().__init__()
+        self.divisor = divisor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x / self.divisor
+
+
 class ScaledFeatures(nn.Module):
     def __init__(self, scale: float) -> None:
         super().__init__()
         self.scale = scale
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.flatten(1).float() * self.scale
+        return x.flatten(1).to(torch.promote_types(x.dtype, torch.float32)) * self.scale
+
+
+class Standardise(nn.Module):
+    """Gives each column a mean of 0 and a deviation of 1, once it has seen the training rows."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, columns: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(columns))
+        self.register_buffer("deviation", torch.ones(columns))
+
+    def fit(self, rows: Tensor) -> "Standardise":
+        """A constant column is only moved."""
+        deviation, mean = torch.std_mean(rows.flatten(1).double(), 0, correction=0)
+        self.mean.copy_(mean)
+        self.deviation.copy_(deviation.where(deviation > 0, 1))
+        return self
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.flatten(1) - self.mean) / self.deviation
 
 
 class Dropout(nn.Dropout):

@@ -1,0 +1,164 @@
+"""Train the networks of `width_protocol`: all those of one table and width side by side."""
+
+import math
+from functools import partial
+from types import SimpleNamespace
+
+import pandas as pd
+import torch
+from loky import ProcessPoolExecutor
+from torch import Tensor, nn
+from torch.nn import functional
+from tqdm import tqdm
+
+from hyperstrip.activations import activation
+from hyperstrip.data.splits import Split
+from hyperstrip.experiments import hardware
+from hyperstrip.experiments.hardware import generator
+from hyperstrip.models import Standardise
+from hyperstrip.support.files import BOOK_DATA, data_folder, write_atomically
+from hyperstrip_book.real_tables import RealTable, load_table
+from hyperstrip_book.stored import missing, own_folder
+from hyperstrip_book.width_protocol import ACTIVATIONS, PROTOCOL, Protocol
+
+_ROWS_AT_A_TIME = 256
+
+
+def split_rows(table: RealTable, seed: int) -> list[Tensor]:
+    """The rows for training, for validation and for the test."""
+    count = int(table.groups.max()) + 1
+    places = torch.randperm(count, generator=generator(seed, "validation"))[table.groups]
+    fifths = 5 * places // count
+    return [mask.nonzero().ravel() for mask in (fifths < 3, fifths == 3, fifths == 4)]
+
+
+def _parts(table: RealTable, seed: int, device: torch.device) -> list[Split]:
+    inputs, rows = torch.tensor(table.inputs), split_rows(table, seed)
+    scaled = Standardise(inputs.shape[1]).fit(inputs[rows[0]])(inputs).float()
+    return [Split(scaled, torch.tensor(table.labels))[own].to(device) for own in rows]
+
+
+def first_layers(sizes: tuple[int, int, int], seed: int) -> list[Tensor]:
+    """The hidden layer's weights and biases, and the output's."""
+    layers, random = [], generator(seed, "weights")
+    for before, after in zip(sizes, sizes[1:], strict=False):
+        weight = nn.init.xavier_uniform_(torch.empty(after, before), generator=random)
+        layers += [weight, torch.zeros(after, 1)]
+    return layers
+
+
+def batch_rows(size: int, seed: int, protocol: Protocol) -> Tensor:
+    """(steps, batch size): one shuffle of the training rows after another."""
+    random, needed = generator(seed, "order"), protocol.stops[-1] * protocol.batch_size
+    orders = [torch.randperm(size, generator=random) for _ in range(math.ceil(needed / size))]
+    return torch.cat(orders)[:needed].view(-1, protocol.batch_size)
+
+
+_FUNCTIONS = [activation(name) for name in ACTIVATIONS]
+
+
+def _logits(layers: list[Tensor], x: Tensor) -> Tensor:
+    """Each layer is (splits, activations, rates, out, in), and x is (splits, rows, columns).
+
+    The result is (splits, activations * rates, classes, rows).
+    """
+    first, first_bias, last, last_bias = layers
+    z = torch.baddbmm(first_bias.flatten(1, 3), first.flatten(1, 3), x.mT)
+    z = z.unflatten(1, first.shape[1:4])
+    hidden = torch.stack([f(own) for f, own in zip(_FUNCTIONS, z.unbind(1), strict=True)], 1)
+    flat = torch.baddbmm(*(own.flatten(0, 2) for own in (last_bias, last, hidden)))
+    return flat.unflatten(0, (len(x), -1))
+
+
+def _losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """Each network's cross-entropy, summed over the rows. The labels are (splits, rows)."""
+    right = functional.one_hot(labels, logits.shape[2]).mT[:, None].to(logits.dtype)
+    return -torch.einsum("snkr,sokr->sn", logits.log_softmax(2), right)
+
+
+@torch.no_grad()
+def _scores(layers: list[Tensor], parts: list[Split]) -> Tensor:
+    """(splits, activations, rates, 2): each network's accuracy and loss on its split's part."""
+    sums = layers[0].new_zeros(len(parts), layers[0].shape[1:3].numel(), 2)
+    for seed, part in enumerate(parts):
+        for start in range(0, len(part), _ROWS_AT_A_TIME):
+            batch = part[start : start + _ROWS_AT_A_TIME]
+            logits = _logits([own[seed, None] for own in layers], batch.inputs[None])
+            sums[seed, :, 0] += (logits[0].max(1).indices == batch.labels).sum(1)
+            sums[seed, :, 1] += _losses(logits, batch.labels[None])[0]
+        sums[seed] /= len(part)
+    return sums.unflatten(1, layers[0].shape[1:3]).cpu()
+
+
+def train_width(table: RealTable, width: int, protocol: Protocol, device: str) -> pd.DataFrame:
+    """A row for each split, activation, rate and stop. The networks share no gradient."""
+    on, seeds = hardware.find_device(device), range(protocol.splits)
+    train, validation, test = zip(*(_parts(table, seed, on) for seed in seeds), strict=True)
+    sizes = table.inputs.shape[1], width, int(table.labels.max()) + 1
+    starts = [
+        torch.stack(own) for own in zip(*(first_layers(sizes, s) for s in seeds), strict=True)
+    ]
+    groups = [
+        [own[:, None].repeat(1, len(ACTIVATIONS), 1, 1).to(on).requires_grad_() for own in starts]
+        for _ in protocol.rates
+    ]
+    optimizer = torch.optim.Adam(
+        [{"params": own, "lr": rate} for own, rate in zip(groups, protocol.rates, strict=True)],
+        fused=True,
+    )
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, protocol.stops[-1])
+    orders = [batch_rows(len(train[seed]), seed, protocol).to(on) for seed in seeds]
+
+    def layers() -> list[Tensor]:
+        return [torch.stack(own, 2) for own in zip(*groups, strict=True)]
+
+    scores = []
+    with hardware.repeatable():
+        for step, rows in enumerate(zip(*orders, strict=True), 1):
+            batches = [part[own] for part, own in zip(train, rows, strict=True)]
+            logits = _logits(layers(), torch.stack([batch.inputs[:] for batch in batches]))
+            losses = _losses(logits, torch.stack([batch.labels for batch in batches]))
+            optimizer.zero_grad()
+            (losses.sum() / protocol.batch_size).backward()
+            optimizer.step()
+            schedule.step()
+            if step in protocol.stops:
+                both = [_scores(layers(), list(parts)) for parts in (validation, test)]
+                scores.append(torch.cat(both, -1))
+    index = pd.MultiIndex.from_product(
+        [protocol.stops, seeds, ACTIVATIONS, protocol.rates],
+        names=["stop", "split", "activation", "rate"],
+    )
+    columns = ["validation_accuracy", "validation_loss", "test_accuracy", "test_loss"]
+    return pd.DataFrame(torch.stack(scores).view(-1, 4).double(), index, columns).reset_index()
+
+
+def choose(tried: pd.DataFrame) -> pd.DataFrame:
+    """For each split and activation, the rate and the stop that validation prefers."""
+    ranked = tried.sort_values(["validation_accuracy", "validation_loss"], ascending=[False, True])
+    chosen = ranked.drop_duplicates(["split", "activation"]).sort_values(["activation", "split"])
+    return chosen[["activation", "split", "rate", "stop", "validation_accuracy", "test_accuracy"]]
+
+
+def study_table(name: str, table: RealTable, protocol: Protocol, device: str) -> pd.DataFrame:
+    runs = {(name, w): choose(train_width(table, w, protocol, device)) for w in protocol.widths}
+    return pd.concat(runs, names=["table", "width"]).reset_index(["table", "width"])
+
+
+def load_widths(p: SimpleNamespace, protocol: Protocol = PROTOCOL) -> pd.DataFrame:
+    """The chosen runs of `p.datasets`. A `retrain` that is stopped resumes at the next table."""
+    path = (own_folder(p) or BOOK_DATA) / "results" / "widths.csv"
+    done = [pd.read_csv(path)] if path.exists() else []
+    owed = [name for name in p.datasets if not done or name not in set(done[0]["table"])]
+    if owed and not p.retrain:
+        raise missing(f"the runs on {owed[0]}", path.parent)
+    if owed:
+        tables = [load_table(name, data_folder(p.data_dir), p.download) for name in owed]
+        study = partial(study_table, protocol=protocol, device=p.device)
+        with ProcessPoolExecutor(p.jobs) as pool:
+            for runs in tqdm(pool.map(study, owed, tables), total=len(owed), unit="table"):
+                done.append(runs)
+                text = pd.concat(done).to_csv(index=False, float_format="%.6g")
+                write_atomically(path, text.encode())
+    runs = pd.read_csv(path)
+    return runs[runs["table"].isin(p.datasets)]

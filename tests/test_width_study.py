@@ -1,0 +1,108 @@
+"""The study of real tables, on one that scikit-learn ships."""
+
+import gzip
+import hashlib
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import wine
+from torch import nn
+
+import hyperstrip as hs
+from hyperstrip_book import real_tables, width_protocol, width_training
+from hyperstrip_book.real_tables import RealTable, load_table
+from hyperstrip_book.width_protocol import ACTIVATIONS, Protocol
+
+SHORT = Protocol(widths=(1, 4), rates=(0.01, 0.1), batch_size=32, stops=(10, 40))
+WINE = RealTable.of(wine.X, wine.Y)
+
+
+@pytest.fixture
+def published(tmp_path, monkeypatch):
+    """The wines, where the tables are downloaded from."""
+    content = gzip.compress(wine.X.assign(target=wine.CODES).to_csv(sep="\t", index=False).encode())
+    (path := tmp_path / "wine.gz").write_bytes(content)
+    monkeypatch.setattr(real_tables, "URL", path.as_uri())
+    monkeypatch.setitem(real_tables.SUMS, "wine", hashlib.sha256(content).hexdigest())
+    return path
+
+
+def test_a_stacked_network_trains_as_it_would_alone(device):
+    tried = width_training.train_width(WINE, 4, SHORT, str(device))
+    for name in ACTIVATIONS:
+        train, _, test = width_training.split_rows(WINE, 3)
+        x, y = torch.tensor(WINE.inputs), torch.tensor(WINE.labels)
+        x = ((x - x[train].mean(0)) / x[train].std(0, correction=0)).float()
+        model = nn.Sequential(nn.Linear(13, 4), hs.activation(name), nn.Linear(4, 3))
+        for own, start in zip(
+            model.parameters(), width_training.first_layers((13, 4, 3), 3), strict=True
+        ):
+            own.data = start.view_as(own)
+        optimizer = torch.optim.Adam(model.parameters())
+        for step, rows in enumerate(train[width_training.batch_rows(len(train), 3, SHORT)]):
+            optimizer.param_groups[0]["lr"] = 0.1 * (1 + np.cos(np.pi * step / 40)) / 2
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
+            optimizer.step()
+        row = tried.query("activation == @name and split == 3 and rate == 0.1 and stop == 40")
+        loss = nn.functional.cross_entropy(model(x[test]), y[test]).item()
+        assert row["test_loss"].item() == pytest.approx(loss, rel=1e-2)
+        right = model(x[test]).argmax(1) == y[test]
+        assert row["test_accuracy"].item() == pytest.approx(right.double().mean())
+
+
+def test_equal_rows_never_straddle_a_split():
+    twice = RealTable.of(pd.concat([wine.X] * 2), pd.concat([wine.Y] * 2))
+    parts = [rows.numpy() for rows in width_training.split_rows(twice, 0)]
+    assert sorted(np.concatenate(parts)) == list(range(356))
+    assert [len(set(rows % 178)) for rows in parts] == [107, 36, 35]
+
+
+def test_the_test_set_chooses_nothing():
+    tried = width_training.train_width(WINE, 1, SHORT, "cpu")
+    other = tried.assign(test_accuracy=1 - tried["test_accuracy"], test_loss=-tried["test_loss"])
+    first, second = (width_training.choose(own) for own in (tried, other))
+    assert first.index.equals(second.index)
+    best = tried.groupby(["activation", "split"])["validation_accuracy"].max()
+    assert first["validation_accuracy"].tolist() == best.tolist()
+
+
+def test_the_whole_protocol(published, tmp_path):
+    p = SimpleNamespace(datasets=["wine"], runs_dir=tmp_path, data_dir=tmp_path, retrain=False)
+    with pytest.raises(hs.HyperstripError, match="retrain True"):
+        width_training.load_widths(p, SHORT)
+    asked = SimpleNamespace(**vars(p) | {"retrain": True}, download=True, device="cpu", jobs=1)
+    runs = width_training.load_widths(asked, SHORT)
+    assert runs.equals(width_training.load_widths(p)) and len(runs) == 2 * 7 * 5
+    assert runs.query("width == 4")["test_accuracy"].mean() > 0.9
+    assert width_protocol.nonlinear_gain(runs)["wine"] < width_protocol.NONLINEAR
+    pair = "cone", "relu"
+    assert width_protocol.widths_needed(runs, pair).loc["wine"].tolist() == [4, 4]
+    judged = width_protocol.judge({pair: width_protocol.width_ratios(runs, pair)})
+    assert judged["outcome"].tolist() == ["pending"]
+
+
+def test_the_needed_width_is_the_first_near_the_lower_best():
+    curves = {"cone": [0.5, 0.89, 0.95], "relu": [0.5, 0.88, 0.9]}
+    runs = pd.DataFrame(
+        {"table": "a", "activation": name, "width": width, "test_accuracy": accuracy}
+        for name, curve in curves.items()
+        for width, accuracy in zip((1, 2, 8), curve, strict=True)
+    )
+    assert width_protocol.width_ratios(runs, ("cone", "relu")).to_dict() == {"a": -2}
+    assert width_protocol.accuracy_gaps(runs, ("cone", "relu"))["a"] == pytest.approx(0.02)
+
+
+def test_a_table_is_checked_by_its_sum(published, tmp_path):
+    with pytest.raises(hs.HyperstripError, match="download True"):
+        load_table("wine", tmp_path)
+    assert load_table("wine", tmp_path, download=True).inputs.shape == (178, 13)
+    published.write_bytes(b"other")
+    with pytest.raises(hs.HyperstripError, match="could not be downloaded.*invalid hash"):
+        load_table("wine", tmp_path / "again", download=True)
+    published.rename(tmp_path / "tables/wine/wine.tsv.gz")
+    with pytest.raises(hs.HyperstripError, match="not the published file"):
+        load_table("wine", tmp_path)
