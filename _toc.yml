@@ -9,6 +9,7 @@ parts:
       - file: book/cone/cifar10
       - file: book/cone/imagenette
       - file: book/cone/why_cone_wins
+      - file: book/cone/fewer_strips
       - file: book/cone/your_own_activation
   - caption: SkelEx and BoundEx
     chapters:

@@ -23,7 +23,8 @@ BOXES = (((0.3, 0.5), (0.3, 0.5)), BOX)
 
 
 def find(box: Any, images: Any, path: Path) -> None:
-    hs.boundex(load_cnn(BOOKS).model, box, plane=plane_through(images), progress=False).save(path)
+    model, plane = load_cnn(BOOKS).model, plane_through(images)
+    hs.boundex(model, box, plane=plane, probes=64, progress=False).save(path)
 
 
 def timed(path: Path) -> dict[str, Any]:

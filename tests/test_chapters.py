@@ -61,7 +61,9 @@ def test_the_readme_repeats_the_front_page():
     assert re.search(r"\(−\S+ to \+", controls["dropout: Cone − ReLU"])
     assert "Parabolic-Cone, though, keeps a lead" in controls["dropout_finding"]
     assert "loses that lead when its output is halved" in controls["strip_finding"]
-    assert "neither can replace ReLU throughout" in shown(read(CHAPTERS["why_cone_wins"]))
+    assert "neither can replace ReLU throughout. But Cone is ahead" in shown(
+        read(CHAPTERS["why_cone_wins"])
+    )
 
 
 def test_the_readmes_examples_run(capsys, tmp_path, monkeypatch):

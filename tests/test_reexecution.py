@@ -21,6 +21,7 @@ OTHERS = {
     "smallest_skeleton": ({"trials": 1, "first_seed": 2}, "of 72 networks"),
     "scaling": ({"widths": "4,8", "trials": 1, "first_seed": 9}, "60 networks"),
     "cone_skeletons": ({"widths": 3, "trials": 2}, "Cone can be hard to train"),
+    "fewer_strips": ({"datasets": "Ann-Thyroid"}, "Of 18 tables"),
     "cnn_maps": ({"planes": 1, "lines": 2}, "of 9 maps"),
     "your_own_activation": ({"seeds": 0, "epochs": 1}, "'bump'): 5"),
 }

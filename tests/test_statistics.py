@@ -131,3 +131,16 @@ def test_the_last_bit_does_not_decide_a_printed_digit(noise):
     assert span([0.125 + noise], ".0%") == "12%"
     shown = table([{"mean": 0.125 + noise, "error": 3e-15}], {"mean": ".2f", "error": ".0e"})
     assert shown.text.endswith("| 0.12 | 3e-15 |")
+
+
+def test_a_claims_comparisons_are_corrected_apart_from_the_others():
+    found = verdicts.against_relu(results_of(relu=RELU, cone=CONE).table())
+    welch = stats.ttest_ind(CONE, RELU, equal_var=False)
+    assert found.loc[(10, "cone"), "p"] == pytest.approx(2 * welch.pvalue)
+    assert found.index.unique("activation").tolist() == ["cone", "leaky-relu", "parabolic-cone"]
+
+
+def test_two_rows_with_one_interval_are_one_result():
+    samples = {"identity": CONE, "cone": CONE, "relu": RELU}
+    rows = statistics.paired(samples, margin=0.01, needed=5)
+    assert verdicts.distinct_outcomes(rows).index.tolist() == ["identity", "relu"]

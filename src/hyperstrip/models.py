@@ -167,6 +167,29 @@ class Standardise(nn.Module):
         return (x.flatten(1) - self.mean) / self.deviation
 
 
+class Rescale(nn.Module):
+    """Undoes an activation's overall scale, which the next layer's weights could absorb anyway.
+
+    Without it, a constant factor acts as other first weights and another learning rate would.
+    """
+
+    deviation: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("deviation", torch.ones(()))
+
+    @torch.no_grad()
+    def fit(self, activation: nn.Module, width: int) -> None:
+        """Take the deviation of its outputs on standard normal inputs."""
+        deviation = activation.eval()(torch.randn(1024, width).to(self.deviation)).std()
+        if 0 < deviation < torch.inf:
+            self.deviation.copy_(deviation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x / self.deviation
+
+
 class Dropout(nn.Dropout):
     """nn.Dropout draws other masks, so it would not repeat the book's runs."""
 
@@ -184,6 +207,7 @@ def classifier(
     classes: int = 10,
     dropout: float = SHARED["dropout"],
     feature_scale: float = SHARED["feature_scale"],
+    rescale: bool = False,
 ) -> nn.Sequential:
     """The whole model, with Keras's first weights. Checkpoints hold its layers' names."""
     layers = OrderedDict[str, Any](
@@ -191,6 +215,7 @@ def classifier(
         features=ScaledFeatures(feature_scale),
         dense=skip_init(nn.Linear, features, width),
         activation=activation(),
+        **({"rescale": Rescale()} if rescale else {}),
         dropout=Dropout(dropout),
         output=skip_init(nn.Linear, width, classes),
     )

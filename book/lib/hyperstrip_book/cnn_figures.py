@@ -1,9 +1,5 @@
 """The stored decision maps of the CIFAR-10 networks, with the classes named where they lie."""
 
-from matplotlib.collections import PolyCollection
-from hyperstrip.geometry.boundex.proof import CUT, SLOPED
-from hyperstrip.geometry.skelex.activation_regions import SQUARE
-from hyperstrip.support.arrays import Floats
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
@@ -12,11 +8,15 @@ import numpy as np
 import shapely
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
+from hyperstrip.geometry.boundex.proof import CUT, SLOPED
+from hyperstrip.geometry.skelex.activation_regions import SQUARE
 from hyperstrip.plotting.maps import draw_lines, fill
 from hyperstrip.plotting.style import HALO, INK, WIDTH, roomiest
+from hyperstrip.support.arrays import Floats
 from hyperstrip_book.figures import panels
 
 # Paul Tol's light palette, and a lilac: the book's own has too few colours for ten classes.
@@ -119,7 +119,7 @@ def plot_proof(result: Mapping[str, Any], tiles: Floats, kinds: Floats) -> None:
     whole, close = panels(1, 2, 3.9)
     for ax, width in ((whole, 0.1), (close, 0.3)):
         for name, (own, tint) in groups.items():
-            style = {"facecolor": tint, "edgecolor": "#777777", "linewidth": width}
+            style: Any = {"facecolor": tint, "edgecolor": "#777777", "linewidth": width}
             ax.add_collection(PolyCollection(corners[own], label=name, rasterized=True, **style))
         draw_lines(ax, shapely.multilinestrings(shapely.get_parts(boundary)), linewidth=0.9)
         ax.set(xlim=(low, high), ylim=(low, high), aspect="equal", xticks=[], yticks=[])

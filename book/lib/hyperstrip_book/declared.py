@@ -1,8 +1,8 @@
 """Comparisons that were fixed before their runs were read. Do not change them to suit a result.
 
-Seen by then, on CIFAR-10: the 60 runs of the tables, the identity at width 10, and seeds 0 to 2 of
-ReLU and Cone without dropout. On Imagenette: seeds 0 to 4 of all that has no gain but 1/2, 1 or 2,
-with Adam.
+Seen by then, on CIFAR-10: the 60 runs of the tables, the identity at width 10, and without dropout
+seeds 0 to 2 of ReLU and Cone and seed 0 of the identity. On Imagenette: seeds 0 to 4 of all that
+has no gain but 1/2, 1 or 2, with Adam.
 
 Each comparison is a weighted sum of one seed's runs. It gets a t-test over the seeds, and two
 one-sided tests of whether it lies within MARGIN of 0. Both are at 5%, after Holm's correction

@@ -42,7 +42,8 @@ def same_tiles(a: NeuronSkeleton, b: NeuronSkeleton) -> bool:
     return len(a) == len(b) == len(mine) and np.allclose(*areas)
 
 
-_SAME_LINE = 1e-9
+#: On the unit square, lines this close count as one. The second shows how much that matters.
+SAME_LINE, NEARLY_SAME_LINE = 1e-9, 1e-8
 
 
 def _edges(decision: hs.Decision) -> tuple[Floats, Floats]:
@@ -56,12 +57,12 @@ def count_edges(decision: hs.Decision) -> int:
     return edges_of(faces_of(decision))
 
 
-def distinct_lines(decision: hs.Decision) -> int:
+def distinct_lines(decision: hs.Decision, tolerance: float = SAME_LINE) -> int:
     """The number of lines that the boundary's edges lie on."""
     starts, steps = _edges(decision)
     normals = steps[:, ::-1] * [-1, 1] / np.hypot(*steps.T)[:, None]
     tree = KDTree(np.column_stack([normals, (normals * starts).sum(1)]))
-    near = tree.sparse_distance_matrix(tree, _SAME_LINE, output_type="coo_matrix")
+    near = tree.sparse_distance_matrix(tree, tolerance, output_type="coo_matrix")
     near.data[:] = 1
     return connected_components(near)[0] // 2
 
@@ -101,6 +102,7 @@ def measure(model: nn.Module, box: Any) -> dict[str, Any]:
         "tiles, edges kept": len(results[1].linear_regions()),
         "parameters before": sum(own.numel() for own in model.parameters()),
         "parameters after": sum(own.numel() for own in small.parameters()),
+        "looser bound": distinct_lines(decision, NEARLY_SAME_LINE) if two else np.nan,
         "limit": 1.1 * edges + 3 if two else 2 * edges + len(faces),
         "kept": keeps_edges(model, keeping, decision) if two else np.nan,
         "wrong": max(wrong) / np.diff(box).prod(),

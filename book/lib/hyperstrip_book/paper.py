@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from hyperstrip.activations import BENCHMARKED
-from hyperstrip.experiments import statistics
 from hyperstrip.experiments.results import CELL, STATISTICS
 from hyperstrip.support.files import BOOK_DATA
 
@@ -19,20 +18,15 @@ def printed_rows() -> pd.DataFrame:
     return rows.astype({"table": int, "width": int})
 
 
-def table(dataset: str) -> pd.DataFrame:
-    """The paper's rows in the shape of `Results.table`.
+def table(dataset: str, widths: Iterable[int]) -> pd.DataFrame:
+    """The paper's rows in the shape of `Results.table`, and empty rows for other widths.
 
     A mean that lies outside its row's best and worst is a misprint. The median stands in.
     """
     rows = printed_rows().query("dataset == @dataset").set_index(CELL)[STATISTICS].astype(float)
     possible = rows["mean"].between(rows["worst"], rows["best"])
-    return rows.assign(runs=5, mean=np.where(possible, rows["mean"], rows["median"]))
-
-
-def gaps(dataset: str, widths: Iterable[int]) -> pd.DataFrame:
-    """What `Results.gaps` would give for the paper's runs."""
-    cells = pd.MultiIndex.from_product([sorted(widths), BENCHMARKED], names=CELL)
-    return statistics.gaps(table(dataset).reindex(cells), "relu")
+    rows = rows.assign(runs=5, mean=np.where(possible, rows["mean"], rows["median"]))
+    return rows.reindex(pd.MultiIndex.from_product([sorted(widths), BENCHMARKED], names=CELL))
 
 
 def audit_row(row: Mapping[str, str]) -> str | None:

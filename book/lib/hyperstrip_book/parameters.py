@@ -13,6 +13,7 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments.hardware import find_device
 from hyperstrip.experiments.spec import BACKBONES
 from hyperstrip.support import parsing
+from hyperstrip_book.real_tables import SUMS
 
 Converter = Callable[[Any, str], Any]
 
@@ -48,13 +49,19 @@ def _model(value: Any, name: str) -> Any:
     return _path(value, name) if isinstance(value, str) else value
 
 
+def _datasets(value: Any, name: str) -> list[str]:
+    if str(value).strip().lower() == "all":
+        return list(SUMS)
+    return _set_of(partial(parsing.choice, known=SUMS))(value, name)
+
+
 _numbers = _list_of(parsing.number)
 
 PARAMETERS: dict[str, tuple[Converter, str]] = {
     "retrain": (parsing.flag, "compute again what the book stores: runs, networks or timings"),
     "device": (lambda value, name: str(find_device(value, name)), "`cpu`, `cuda` or `cuda:N`"),
     "runs_dir": (_optional(_path), "the folder to read, or where `retrain` writes (`./runs`)"),
-    "data_dir": (_optional(_path), "the folder of the image data sets (`data/raw`)"),
+    "data_dir": (_optional(_path), "the folder of the data sets (`data/raw`)"),
     "download": (parsing.flag, "fetch a missing data set"),
     "jobs": (_up_to(256), "runs at a time, each in a process of its own"),
     "widths": (_widths, "numbers of neurons"),
@@ -73,6 +80,7 @@ PARAMETERS: dict[str, tuple[Converter, str]] = {
         "the seed of the network that is drawn; by default the first",
     ),
     "activations": (_set_of(canonical_name), "the activations to draw"),
+    "datasets": (_datasets, "which of the real tables, such as `phoneme,sonar`; or `all`"),
     "betas": (_set_of(parsing.positive), "exponents of the parameterized cone"),
     "points": (_up_to(10**7), "how many random points are classified, at most 10,000,000"),
     "planes": (_up_to(20), "how many planes through CIFAR-10 test images, at most 20"),

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from torch.hub import download_url_to_file
 
-from hyperstrip.data.images import fetching
 from hyperstrip.errors import HyperstripError
 from hyperstrip.support.arrays import Floats, Ints
+from hyperstrip.support.files import fetching
 
 URL = "https://github.com/EpistasisLab/pmlb/raw/7c1f4bd/datasets/{name}/{name}.tsv.gz"
 #: Each file's SHA-256.

@@ -13,7 +13,9 @@ from hyperstrip.plotting.style import GREY, INK, PURPLE, colour
 from hyperstrip_book.declared import FEATURES, GAINS
 from hyperstrip_book.figures import look, panels
 from hyperstrip_book.tables import row_names
+from hyperstrip_book.width_protocol import ACTIVATIONS
 
+_WIDTH_TICKS = (1, 2, 4, 8, 16, 32)
 _AXIS_LABELS = {
     "test_accuracy": "test accuracy",
     "train_loss": "training loss",
@@ -95,3 +97,42 @@ def plot_differences(sources: Mapping[str, pd.DataFrame], ax: Axes) -> None:
     ax.axvline(0, color=INK, linewidth=0.8)
     ax.set_xlabel("points of test accuracy above ReLU")
     ax.grid(axis="x")
+
+
+def plot_widths(runs: pd.DataFrame, is_nonlinear: pd.Series) -> None:
+    """A panel for each table, the nonlinear ones first."""
+    names = is_nonlinear.sort_values(ascending=False, kind="stable").index
+    means = 100 * runs.pivot_table("test_accuracy", ["table", "width"], "activation")
+    rows = -(-len(names) // 3)
+    axes = panels(rows, 3, 1 + 1.6 * rows)
+    for ax, name in zip(axes, names, strict=False):
+        own = means.loc[name]
+        for activation in ACTIVATIONS:
+            style = look(activation)
+            ax.plot(own[activation], **style | {"linewidth": 0.7 * style["linewidth"]})
+        best = own.max(axis=None)
+        ax.set_title(name if is_nonlinear[name] else f"({name})", size=10)
+        ax.set(xscale="log", ylim=(max(own.min(axis=None), best - 25), best + 1))
+        ax.set_xticks(_WIDTH_TICKS, map(str, _WIDTH_TICKS))
+        ax.tick_params(labelsize=9)
+        ax.minorticks_off()
+    for ax in axes[len(names) :]:
+        ax.set_axis_off()
+    axes[0].figure.supxlabel("width of the hidden layer", size=11)
+    axes[0].figure.supylabel("test accuracy (%)", size=11)
+
+
+def plot_ratios(logarithms: Mapping[str, pd.Series], judged: pd.DataFrame, ax: Axes) -> None:
+    """Each table's ratio of widths as a dot, over the interval of their mean."""
+    for place, (name, own) in enumerate(logarithms.items()):
+        stacked = own.groupby(own.round(6)).cumcount()
+        ax.scatter(2**own, place - 0.05 - 0.08 * stacked, 14, color=GREY, alpha=0.8, linewidth=0)
+        mean, low, high = 2 ** judged.loc[name, ["difference", "low", "high"]].astype(float)
+        ax.hlines(place + 0.18, low, high, INK, linewidth=2)
+        ax.scatter(mean, place + 0.18, color=INK, marker="|")
+    ax.axvline(1, color=INK, linewidth=0.8, zorder=0)
+    ax.set_xscale("log", base=2)
+    ax.xaxis.set_major_formatter("{x:g}")
+    names = [name.replace(" against", "\nagainst") for name in logarithms]
+    ax.set_yticks(range(len(names)), names, size=9)
+    ax.set(ylim=(len(names) - 0.5, -0.8), xlabel="ratio of widths; below 1, the first needs fewer")

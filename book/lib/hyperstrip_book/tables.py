@@ -108,6 +108,14 @@ def interval(row: pd.Series, unit: float = 100) -> str:
     return f"{difference} ({spread})".replace("-", "−")
 
 
+def ratio(row: pd.Series) -> str:
+    """A row of binary logarithms as a ratio, such as '0.84 (0.70 to 1.01)'."""
+    if pd.isna(row["difference"]):
+        return "pending"
+    mean, low, high = (f"{2 ** row[name]:.2f}" for name in ("difference", "low", "high"))
+    return mean if pd.isna(row["low"]) else f"{mean} ({low} to {high})"
+
+
 def span(values: Collection[float], form: str) -> str:
     return " to ".join(dict.fromkeys(_format(v, form) for v in (min(values), max(values))))
 

@@ -1,6 +1,7 @@
 """The comparisons that the Cone paper's claims are about, and the book's rule for a verdict."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
@@ -10,11 +11,22 @@ import pandas as pd
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
 from hyperstrip.experiments.records import Record
-from hyperstrip.experiments.results import epochs_to
+from hyperstrip.experiments.results import CELL, epochs_to
 from hyperstrip.experiments.statistics import compare
 from hyperstrip_book import declared
 
 CONES = ("cone", "parabolic-cone")
+
+
+def against_relu(summary: pd.DataFrame, below: float = math.inf) -> pd.DataFrame:
+    """As `Results.gaps`, but the claim's comparisons are corrected apart from the others.
+
+    The claim is about the cones, at the widths below this one.
+    """
+    widths, names = (summary.index.get_level_values(level) for level in CELL)
+    claimed, relu = names.isin(CONES) & (widths < below), names == "relu"
+    parts = [statistics.gaps(summary[own | relu], "relu") for own in (claimed, ~claimed)]
+    return pd.concat([part for part in parts if len(part)]).loc[summary.index[~relu]]
 
 
 def against_wider_relu(summary: pd.DataFrame, widths: Iterable[int]) -> pd.DataFrame:
@@ -30,6 +42,12 @@ def against_wider_relu(summary: pd.DataFrame, widths: Iterable[int]) -> pd.DataF
 def cone_outcomes(gaps: pd.DataFrame) -> pd.Series:
     """Of the outcomes of `Results.gaps`, those that the paper's claims are about."""
     return gaps.loc[gaps.index.isin(CONES, level="activation"), "outcome"]
+
+
+def distinct_outcomes(rows: pd.DataFrame) -> pd.Series:
+    """Two rows with one interval are one result, as when a Cone never reaches its peak."""
+    figures = rows[["difference", "low", "high"]].round(9)
+    return rows.loc[~figures.duplicated() | figures["low"].isna(), "outcome"]
 
 
 def verdict(outcomes: Iterable[str], claimed: str = "higher", same_setup: bool = True) -> str:

@@ -82,7 +82,8 @@ def name_of(pair: Pair) -> str:
     return " against ".join(LABELS[name] for name in pair)
 
 
-def judge(by_pair: dict[Pair, Sequence[float]]) -> pd.DataFrame:
-    """One claim's comparisons, from each table's own value."""
+def judge(by_pair: dict[Pair, Sequence[float]], complete: bool = True) -> pd.DataFrame:
+    """One claim's comparisons, from each table's own value. They are pending until `complete`."""
     named = {name_of(pair): values for pair, values in by_pair.items()}
-    return statistics.paired(named, margin=0, needed=statistics.RUNS_NEEDED)
+    rows = statistics.paired(named, margin=0, needed=statistics.RUNS_NEEDED)
+    return rows if complete else rows.assign(outcome="pending")

@@ -146,13 +146,13 @@ def study_table(name: str, table: RealTable, protocol: Protocol, device: str) ->
 
 
 def load_widths(p: SimpleNamespace, protocol: Protocol = PROTOCOL) -> pd.DataFrame:
-    """The chosen runs of `p.datasets`. A `retrain` that is stopped resumes at the next table."""
+    """The chosen runs of those `p.datasets` that are done. `retrain` does the others."""
     path = (own_folder(p) or BOOK_DATA) / "results" / "widths.csv"
     done = [pd.read_csv(path)] if path.exists() else []
     owed = [name for name in p.datasets if not done or name not in set(done[0]["table"])]
-    if owed and not p.retrain:
+    if owed == p.datasets and not p.retrain:
         raise missing(f"the runs on {owed[0]}", path.parent)
-    if owed:
+    if owed and p.retrain:
         tables = [load_table(name, data_folder(p.data_dir), p.download) for name in owed]
         study = partial(study_table, protocol=protocol, device=p.device)
         with ProcessPoolExecutor(p.jobs) as pool:

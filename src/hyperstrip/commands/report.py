@@ -5,6 +5,7 @@ runs of the paper's activations with the same settings, those that you lack are 
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import hyperstrip as hs
@@ -16,13 +17,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs_dir", nargs="?", default="runs", help="default ./runs")
     parser.add_argument("--against", metavar="NAME", help="the baseline; default relu")
     parser.add_argument("--no-book", action="store_true", help="leave the book's runs out")
-    parser.add_argument("-o", "--output", metavar="FILE", help="also draw the runs: .svg or .png")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="also draw the runs: .svg, .png or .pdf"
+    )
+    parser.add_argument("--curves", action="store_true", help="draw the accuracy of each epoch")
 
 
 def run(arguments: argparse.Namespace) -> None:
     output = Path(arguments.output).expanduser() if arguments.output else None
     if output:
-        kind = parsing.choice(output.suffix[1:], "file ending", ("svg", "png"))
+        kind = parsing.choice(output.suffix[1:], "file ending", ("svg", "png", "pdf"))
         check_writable(output)
     results = hs.read_runs(arguments.runs_dir, book=not arguments.no_book)
     table, against = results.table(), arguments.against or "relu"
@@ -37,4 +41,4 @@ def run(arguments: argparse.Namespace) -> None:
     if output:
         from hyperstrip.plotting.export import save_runs
 
-        save_runs(output, kind, results.plot, len(table))
+        save_runs(output, kind, partial(results.plot, curves=arguments.curves))

@@ -20,7 +20,8 @@ from pathlib import Path
 from typing import Any
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments.spec import activation_name, dataset_name, grid
+from hyperstrip.experiments import tuning
+from hyperstrip.experiments.spec import activation_name, dataset_name
 from hyperstrip.experiments.sweep import sweep
 from hyperstrip.models import PROTOCOL
 from hyperstrip.support import parsing
@@ -37,14 +38,15 @@ _LISTS: dict[str, tuple[Any, str]] = {
 _SETTINGS = {
     "epochs": "default 30",
     "batch_size": "default 64 for cifar10, otherwise 32",
-    "learning_rate": "default 1e-4",
     "optimizer": "adam (default), or sgd, with no momentum",
     "model": "your own, as module:name; default the book's",
     "trunk_activation": "that of the convolutions; default relu",
-    "dropout": "after the dense layer; default 0.5",
+    "dropout": "after the dense layer; default 0.5, or 0 for your own data",
+    "standardise": "scale a table's columns and the activation's output to a deviation of 1; "
+    "default false, or true for your own data",
     "backbone": "imagenette only: resnet18 (default) or vgg19",
     "feature_scale": "factor on the dense layer's input, such as 1/255; default 1",
-    "validation_fraction": "share of the training set to hold out; default 0",
+    "validation_fraction": "share of the training set to hold out; default 0, or 0.2 in a search",
 }
 
 
@@ -61,6 +63,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         metavar="K=V",
         help="the activation's, such as slope=0.3 or gain=2",
+    )
+    runs.add_argument(
+        "--learning-rate",
+        action="append",
+        metavar="LIST",
+        help="one, or several to choose from on validation data, such as 1e-3,1e-2; "
+        "default 1e-4, or a search for your own data",
     )
     for name, text in _SETTINGS.items():
         runs.add_argument(f"--{name.replace('_', '-')}", metavar="X", help=text)
@@ -88,21 +97,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     dataset = dataset_name(arguments.dataset)
     given = {name: value for name, value in vars(arguments).items() if value is not None}
-    chosen: dict[str, Any] = {name: given[name] for name in _SETTINGS if name in given}
+    chosen: dict[str, Any] = {
+        name: given[name] for name in (*_SETTINGS, "learning_rate") if name in given
+    }
     for name, (convert, _) in _LISTS.items():
         if name in given:
             chosen[name] = convert(given[name], name.removesuffix("s"))
     if arguments.options:
         chosen["options"] = dict(parsing.items(arguments.options, "--options", _option))
-    records = sweep(
-        grid(dataset, **chosen) if chosen or dataset not in PROTOCOL else plans.book_plan(dataset),
-        arguments.runs_dir,
+    train = partial(
+        sweep,
+        runs_dir=arguments.runs_dir,
         data_dir=arguments.data_dir,
         device=arguments.device,
         download=arguments.download,
         jobs=arguments.jobs,
         scheduler=arguments.scheduler,
     )
+    if chosen or dataset not in PROTOCOL:
+        _, records = tuning.run_grid(train, dataset, **chosen)
+        tuning.warn_of_weak_runs(records)
+    else:
+        records = train(plans.book_plan(dataset))
     diverged = sum(record.status == "diverged" for record in records)
     folder = Path(arguments.runs_dir, records[0].spec.folder)
     held = _count(len(list(folder.expanduser().glob("*.json"))), "record")

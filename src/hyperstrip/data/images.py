@@ -1,11 +1,8 @@
 """CIFAR-10, and Imagenette as the pooled features of a frozen backbone, through torchvision."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from http.client import HTTPException
+from collections.abc import Callable
 from pathlib import Path
-from tarfile import TarError
 
 import safetensors.torch
 import torch
@@ -19,21 +16,7 @@ from tqdm import tqdm
 
 from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
-from hyperstrip.support.files import write_atomically
-
-
-@contextmanager
-def fetching(name: str, inner: str, folder: Path, download: bool) -> Iterator[None]:
-    """`inner` is the folder that the data set's archive unpacks to."""
-    try:
-        yield
-    except (RuntimeError, OSError, HTTPException, TarError, EOFError) as error:
-        cause = f"is missing or damaged in {folder}. Fetch it with --download (-p download True)"
-        if download:
-            cause = f"could not be downloaded to {folder} ({error}). Try again"
-        raise HyperstripError(
-            f"{name} {cause}, or point --data-dir (-p data_dir) at the folder that holds {inner}."
-        ) from error
+from hyperstrip.support.files import fetching, write_atomically
 
 
 def load_cifar10(folder: Path, download: bool = False) -> tuple[Split, Split]:

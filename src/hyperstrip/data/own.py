@@ -32,6 +32,8 @@ class OwnData:
     test: Split
     classes: int
     digest: str
+    #: What the user's inputs were divided by.
+    divisor: int = 1
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,17 @@ def read_data(data: Any) -> OwnData:
     digest.update(str((len(train_labels), *train[:1].shape)).encode())
     for own in labels:
         _add(digest, own)
-    return OwnData(
-        Split(train, labels[0]), Split(test, labels[1]), classes, digest.hexdigest()[:16]
-    )
+    splits = Split(train, labels[0]), Split(test, labels[1])
+    return OwnData(*splits, classes, digest.hexdigest()[:16], 255 if _of_bytes(data[0]) else 1)
+
+
+def _of_bytes(part: Any) -> bool:
+    """Whether the inputs are images of bytes, in arrays or tensors."""
+    first = part[0][:1] if isinstance(part, tuple | list) else [part[0][0]]
+    if hasattr(first, "tocsr") or isinstance(first, list) and hasattr(first[0], "getbands"):
+        return False
+    inputs = _as_inputs(first, "the inputs")
+    return inputs.dtype == torch.uint8 and inputs.dim() > 2
 
 
 def _is_indexed(part: Any) -> bool:

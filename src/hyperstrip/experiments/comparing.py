@@ -1,4 +1,4 @@
-"""Run a user's activations, model and data through the book's protocol."""
+"""Run a user's activations, model and data through one comparison."""
 
 import inspect
 import os
@@ -10,14 +10,16 @@ from torch import nn
 
 from hyperstrip.activations import LABELS, activation
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments.records import find_records, record_path
+from hyperstrip.experiments import tuning
+from hyperstrip.experiments.records import Record, find_records, record_path
 from hyperstrip.experiments.results import Results
-from hyperstrip.experiments.spec import SEEDS, activation_name, grid
+from hyperstrip.experiments.spec import SEEDS, RunSpec, activation_name
 from hyperstrip.experiments.sweep import sweep
 from hyperstrip.models import SHARED
 from hyperstrip.support import parsing
 from hyperstrip.support.files import BOOK_DATA
 
+_SETTINGS = [name for name in SHARED if name != "tuned"]
 _WHERE = ("data_dir", "device", "download", "jobs", "scheduler", "progress")
 
 
@@ -32,6 +34,11 @@ def compare(
 ) -> Results:
     """Train each activation at each width and seed, unless that run has a record already.
 
+    ``"cifar10"`` and ``"imagenette"`` get the paper's protocol. Your own data gets no dropout,
+    standardised columns and activations, and for every activation the same search over learning
+    rates, which are chosen on validation data.
+    A setting that you give is obeyed, and a list of rates is searched.
+
     It can be stopped at any time, and resumes from the last finished epoch. If your code or data
     has changed since a run in ``runs_dir``, it says so and stops.
 
@@ -42,13 +49,14 @@ def compare(
     :param model: ``build(activation, width)``, which returns a module that gives logits.
         ``activation()`` makes a new layer. By default, the book's model.
     :param settings: ``epochs``, ``batch_size``, ``learning_rate``, ``optimizer``, ``dropout``,
-        ``trunk_activation``, ``backbone``, ``feature_scale``, ``validation_fraction``,
-        ``options``, ``data_dir``, ``download``, ``device``, ``jobs`` (1) and ``scheduler``, as in
+        ``standardise``, ``trunk_activation``, ``backbone``, ``feature_scale``,
+        ``validation_fraction``, ``options``,
+        ``data_dir``, ``download``, ``device``, ``jobs`` (1) and ``scheduler``, as in
         ``hyperstrip sweep --help``. Also ``name``, which keeps your data sets apart in one folder,
         ``progress``, ``book=False``, which trains runs that the book has stored, and
         ``train=False``, which only reads the runs that exist.
     """
-    known = [*SHARED, "options", *_WHERE, "name", "book", "train"]
+    known = [*_SETTINGS, "options", *_WHERE, "name", "book", "train"]
     settings = {parsing.choice(key, "setting", known): value for key, value in settings.items()}
     where = {key: settings.pop(key) for key in _WHERE if key in settings}
     title, book = settings.pop("name", "data"), parsing.flag(settings.pop("book", True), "book")
@@ -76,16 +84,28 @@ def compare(
     if model is not None:
         settings["model"] = named(model, _name_of(model))
     sizes, numbers = parsing.wholes(widths, "width"), parsing.wholes(seeds, "seed")
-    specs = grid(named(data, title), list(labels), sizes, numbers, **settings)
-
     folder = Path(runs_dir).expanduser()
-    unrecorded = [spec for spec in specs if book and not record_path(folder, spec).exists()]
-    from_book = find_records(BOOK_DATA / "runs", unrecorded)
-    stored = {record.spec for record in from_book}
-    wanted = [spec for spec in specs if spec not in stored]
-    records = sweep(wanted, folder, given=given, train=train, **where)
-    missing = tuple(spec for spec in wanted if not record_path(folder, spec).exists())
-    return Results(tuple(records), tuple(from_book), labels, missing)
+    from_book: dict[RunSpec, Record] = {}
+
+    def run(specs: list[RunSpec]) -> list[Record]:
+        unrecorded = [spec for spec in specs if book and not record_path(folder, spec).exists()]
+        from_book.update({r.spec: r for r in find_records(BOOK_DATA / "runs", unrecorded)})
+        wanted = [spec for spec in specs if spec not in from_book]
+        return [*sweep(wanted, folder, given=given, train=train, **where), *from_book.values()]
+
+    specs, records = tuning.run_grid(
+        run, named(data, title), activations=list(labels), widths=sizes, seeds=numbers, **settings
+    )
+    tuning.warn_of_weak_runs(records)
+    recorded = {record.spec for record in records}
+    return Results(
+        tuple(record for record in records if record.spec not in from_book),
+        tuple(from_book.values()),
+        labels,
+        tuple(spec for spec in specs if spec not in recorded),
+        folder.absolute(),
+        given,
+    )
 
 
 def _labelled(activations: Any) -> Mapping[str, Any]:

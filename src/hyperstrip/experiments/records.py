@@ -31,6 +31,7 @@ class Record:
     provenance: dict[str, Any]
     classes: int = 10
     fingerprints: dict[str, Any] = field(default_factory=dict)  # of a user's code and data
+    majority: float | None = None  # the commonest class's share of the training set
 
     @property
     def accuracy(self) -> float:
@@ -68,6 +69,7 @@ class Record:
             fields["provenance"],
             fields.get("classes", 10),
             dict(fields.get("fingerprints", {})),
+            fields.get("majority"),
         )
 
 

@@ -5,16 +5,18 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from torch import nn
 
 from hyperstrip.activations import BENCHMARKED
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments import statistics
+from hyperstrip.experiments import statistics, tuning
 from hyperstrip.experiments.fingerprints import first_clash
 from hyperstrip.experiments.records import METRICS, Epoch, Record, find_records, read_record
 from hyperstrip.experiments.spec import SEEDS, RunSpec
+from hyperstrip.experiments.weights import trained_model
 from hyperstrip.support import parsing
 from hyperstrip.support.files import BOOK_DATA
 
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 
 CELL = ["width", "activation"]
 STATISTICS = ["mean", "median", "std", "best", "worst"]
-_SETTINGS = [name for name in RunSpec.__dataclass_fields__ if name not in ("seed", "options")]
+_SETTINGS = [n for n in RunSpec.__dataclass_fields__ if n not in ("seed", "options", "tuned")]
 _IN_ROW = (*CELL, "trunk_activation")  # the last is part of the label
 
 
@@ -52,7 +54,11 @@ def read_runs(runs_dir: str | os.PathLike[str] = "runs", *, book: bool = True) -
     specs = [replace(cell, seed=seed) for cell in wanted for seed in SEEDS]
     own = {record.spec for record in records}
     specs = [spec for spec in specs if spec not in own]
-    return Results(tuple(records), tuple(find_records(BOOK_DATA / "runs", specs)))
+    tuning.warn_of_weak_runs(records)
+    root = (
+        folder.absolute() if (folder / records[0].spec.folder).is_dir() else folder.resolve().parent
+    )
+    return Results(tuple(records), tuple(find_records(BOOK_DATA / "runs", specs)), folder=root)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,6 +69,8 @@ class Results:
     from_book: tuple[Record, ...] = ()
     names: Mapping[str, str] = field(default_factory=dict)  # the user's, for built-in activations
     missing: tuple[RunSpec, ...] = ()  # those that were asked for, and not trained
+    folder: Path = Path("runs")
+    given: Mapping[str, Any] = field(default_factory=dict)  # the user's code and data
 
     def __repr__(self) -> str:
         return self.table().round(4).to_string()
@@ -72,6 +80,8 @@ class Results:
 
     def runs(self, target: float | None = None) -> pd.DataFrame:
         """One row for each run: its settings, its status, and its last epoch's measurements.
+
+        After a search over learning rates, ``chosen`` marks the runs that the tables count.
 
         :param target: also give ``to_target``, the epochs until the test accuracy first reaches
             this, interpolated. A run that never does counts as one epoch more than its schedule.
@@ -88,7 +98,26 @@ class Results:
         rows: list[tuple[RunSpec, Epoch]] = []
         for source, records in {"yours": self.records, "book": self.from_book}.items():
             rows += [(r.spec, {"from": source} | _outcome(r, target)) for r in records]
-        return self._labelled(rows + [(spec, {"status": "missing"}) for spec in self.missing])
+        rows += [(spec, {"status": "missing"}) for spec in self.missing]
+        if any(spec.tuned for spec, _ in rows):
+            chosen = {record.spec for record in self._counted_records()} | set(self.missing)
+            rows = [(spec, own | {"chosen": spec in chosen}) for spec, own in rows]
+        return self._labelled(rows)
+
+    def _counted_records(self) -> list[Record]:
+        return tuning.counted([*self.records, *self.from_book])
+
+    def _counted(self, target: float | None) -> tuple[pd.DataFrame, list[str]]:
+        """The runs that the tables count, and the settings that tell their rows apart."""
+        runs = self._planned(target)
+        if "chosen" in runs:
+            rate = runs["learning_rate"]
+            runs = runs.assign(
+                rate=rate.mask(runs["status"] == "missing"),
+                learning_rate=rate.astype(str).mask(runs["tuned"], "tuned"),
+            )[runs["chosen"]]
+        others = [name for name in _SETTINGS if name not in _IN_ROW and runs[name].nunique() > 1]
+        return runs, [*others, *CELL]
 
     def _labelled(self, rows: list[tuple[RunSpec, Epoch]]) -> pd.DataFrame:
         labels = self._labels(spec for spec, _ in rows)
@@ -119,19 +148,21 @@ class Results:
         """The last epoch's test accuracy over the seeds: the paper's five statistics.
 
         It is indexed by width and activation, and by any other setting that varies. A run that
-        diverged counts, with the accuracy at which it stopped.
+        diverged counts, with the accuracy at which it stopped. After a search, each row holds the
+        runs at its own best learning rate, which is in the column ``rate``.
 
         :param target: summarise the epochs to this accuracy instead, as in :meth:`runs`.
         """
-        runs = self._planned(target)
-        others = [name for name in _SETTINGS if name not in _IN_ROW and runs[name].nunique() > 1]
-        groups = runs.groupby([*others, *CELL], sort=False)
+        runs, levels = self._counted(target)
+        groups = runs.groupby(levels, sort=False)
         column, ends = (
             ("test_accuracy", ("max", "min")) if target is None else ("to_target", ("min", "max"))
         )
         how = dict(zip(STATISTICS, ("mean", "median", "std", *ends), strict=True))
         table = groups[column].agg(runs="count", **how)
         table["diverged"] = groups["status"].agg(lambda status: (status == "diverged").sum())
+        if "rate" in runs:
+            table["rate"] = groups["rate"].first()
         if self.from_book:
             table["from"] = groups["from"].agg(lambda own: " and ".join(own.dropna().unique()))
         return table.loc[sorted(table.index, key=lambda key: key[:-1])]
@@ -139,23 +170,75 @@ class Results:
     def gaps(self, against: str = "relu", target: float | None = None) -> pd.DataFrame:
         """Each activation's mean accuracy, less that of ``against`` with the same settings.
 
-        ``low`` and ``high`` bound Welch's 95% interval for that row alone. ``p`` is corrected for
-        the number of rows by Holm's method, and decides the ``outcome``: higher, lower or
-        undecided; or pending, with fewer than five runs on either side.
+        ``low`` and ``high`` bound the 95% interval for that row alone. After a search over learning
+        rates it pairs the seeds, and otherwise it is Welch's, as for the paper's tables. ``p`` is
+        corrected for the number of rows by Holm's method, and decides the ``outcome``: higher,
+        lower or undecided; or pending, with fewer than five runs on either side.
 
         :param target: compare the epochs to this accuracy instead. Lower is then faster.
         """
         table = self.table(target)
-        known = list(table.index.unique("activation"))
-        base = against if against in known else self.names.get(against, against)
-        base = base if base in known else parsing.choice(base, "activation", known)
-        return statistics.gaps(table, base)
+        runs, levels = self._counted(target)
+        column = "test_accuracy" if target is None else "to_target"
+        tuned = {
+            key: own.set_index("seed")[column].dropna()
+            for key, own in runs[runs["tuned"]].groupby(levels)
+        }
+        gaps = statistics.gaps(table, self._label(against), tuned)
+        return gaps.assign(rate=table["rate"]) if "rate" in table else gaps
 
-    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
-        """Each run's accuracy as a dot, with the mean and its 95% interval."""
-        from hyperstrip.plotting.runs import draw_runs
+    def _label(self, name: str) -> str:
+        known = list(self._planned(None)["activation"].unique())
+        label = name if name in known else self.names.get(name, name)
+        return label if label in known else parsing.choice(label, "activation", known)
 
-        return draw_runs(self.runs(), self.table().query("runs > 0"), ax)
+    def model(self, activation: str, seed: int = 0, width: int | None = None) -> nn.Module:
+        """A run's trained module, in eval mode and on the CPU; after a search, at the chosen rate.
+
+        It takes a tensor of inputs as you gave them, and gives the logits of the sorted labels.
+        PIL images go in as ``ToTensor`` makes them, CIFAR-10's as (n, 32, 32, 3) from 0 to 255,
+        and Imagenette's as the backbone's features.
+
+        :param width: needed if there are several.
+        """
+        label, seed = self._label(activation), parsing.whole(seed, "seed")
+        records = self._counted_records()
+        labels = self._labels([*(record.spec for record in records), *self.missing])
+        found = [r for r in records if labels[r.spec] == label and r.spec.seed == seed]
+        if width is not None:
+            found = [r for r in found if r.spec.width == parsing.count(width, "width")]
+        if not found:
+            at = "" if width is None else f" at width {width}"
+            raise HyperstripError(f"there is no run of {label} with seed {seed}{at}")
+        if len(found) > 1:
+            raise HyperstripError(
+                f"that could be {' or '.join(record.spec.name for record in found)}. Give the "
+                "width, or call compare with the settings of one of them."
+            )
+        return trained_model(found[0], self.folder, self.given)
+
+    def plot(self, *, curves: bool = False, ax: "Axes | None" = None) -> "Axes":
+        """Each run's accuracy as a dot, with the mean and its 95% interval.
+
+        Each width, and each other setting that varies, gets a panel, and the first is returned.
+        With ``ax``, all share that one.
+
+        :param curves: draw the test accuracy of each epoch instead: the mean, in a band from the
+            worst seed to the best.
+        """
+        from hyperstrip.plotting import runs as drawing
+
+        runs, levels = self._counted(None)
+        runs = runs[runs["status"] != "missing"]
+        if runs.empty:
+            raise HyperstripError("there is no run to draw yet")
+        if not parsing.flag(curves, "curves"):
+            return drawing.draw_panels(runs, levels[:-1], drawing.draw_dots, ax)
+        records = [*self.records, *self.from_book]
+        histories = [[e["test_accuracy"] for e in records[row].history] for row in runs.index]
+        return drawing.draw_panels(
+            runs.assign(curve=histories), levels[:-1], drawing.draw_curves, ax
+        )
 
 
 def runs_frame(records: Iterable[Record], target: float | None = None) -> pd.DataFrame:

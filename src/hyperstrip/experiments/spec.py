@@ -13,6 +13,7 @@ from hyperstrip.support import parsing
 BACKBONES, OPTIMIZERS = ("resnet18", "vgg19"), ("adam", "sgd")
 WIDTHS, SEEDS = (10, 32, 64), (0, 1, 2, 3, 4)
 MAX_WIDTH, MAX_RUNS = 4096, 10_000
+_OF_THE_BOOKS_MODEL = ("dropout", "feature_scale", "trunk_activation", "standardise")
 
 
 def is_own(name: str | None) -> bool:
@@ -62,6 +63,9 @@ class RunSpec:
     trunk_activation: str = None  # type: ignore[assignment]
     optimizer: str = None  # type: ignore[assignment]
     model: str | None = None
+    standardise: bool = False
+    #: Whether it is one of a search over learning rates.
+    tuned: bool = False
 
     def __post_init__(self) -> None:
         dataset, name = dataset_name(self.dataset), activation_name(self.activation)
@@ -86,8 +90,15 @@ class RunSpec:
             trunk_activation=activation_name(given["trunk_activation"], "trunk_activation"),
             optimizer=parsing.choice(given["optimizer"], "optimizer", OPTIMIZERS),
             model=None if model is None else own_name(model, "model"),
+            standardise=parsing.flag(given["standardise"], "standardise"),
+            tuned=parsing.flag(given["tuned"], "tuned"),
         )
-        for setting in ("dropout", "feature_scale", "trunk_activation") if model else ():
+        if self.tuned and not self.validation_fraction:
+            raise HyperstripError(
+                "a learning rate is chosen on validation data. Give a validation_fraction above 0, "
+                "or one learning_rate."
+            )
+        for setting in _OF_THE_BOOKS_MODEL if model else ():
             if getattr(self, setting) != protocol[setting]:
                 raise HyperstripError(f"{setting} is a part of the book's model, not of {model}")
 
@@ -136,14 +147,20 @@ def grid(
     activations: Sequence[str] = BENCHMARKED,
     widths: Sequence[int] = WIDTHS,
     seeds: Sequence[int] = SEEDS,
+    rates: Sequence[float] = (),
     **settings: Any,
 ) -> list[RunSpec]:
-    """Every combination, seed by seed, so that the first part is already a fair table."""
-    if (runs := len(activations) * len(widths) * len(seeds)) > MAX_RUNS:
+    """Every combination, seed by seed, so that the first part is already a fair table.
+
+    With `rates`, the runs make a search over those learning rates.
+    """
+    searched: list[Any] = [{"learning_rate": rate, "tuned": True} for rate in rates] or [{}]
+    if (runs := len(activations) * len(widths) * len(seeds) * len(searched)) > MAX_RUNS:
         raise HyperstripError(f"that is {runs:,} runs, and a sweep takes at most {MAX_RUNS:,}")
     specs = (
-        RunSpec(dataset, activation, width, seed, **settings)
+        RunSpec(dataset, activation, width, seed, **settings | rate)
         for seed in seeds
+        for rate in searched
         for width in widths
         for activation in activations
     )

@@ -4,6 +4,7 @@ Welch's test needs only means, deviations and counts, so the paper's rows get it
 """
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from statsmodels.stats.multitest import multipletests
 
 RUNS_NEEDED = 5
 _LEVEL = 0.05
+_COLUMNS = ["runs", "difference", "low", "high", "p"]
 _NO_SPREAD = 1e-12  # of accuracies or epochs: what rounding leaves of equal differences
 
 
@@ -23,14 +25,25 @@ def compare(summary: pd.DataFrame, pairs: Mapping[str, tuple[Hashable, Hashable]
     is pending, and still counts in the correction.
     """
     rows = [_welch(*(summary.reindex([key]).iloc[0] for key in pair)) for pair in pairs.values()]
-    frame = pd.DataFrame(rows, list(pairs), ["runs", "difference", "low", "high", "p"], dtype=float)
+    frame = pd.DataFrame(rows, list(pairs), _COLUMNS, dtype=float)
     return _judge(frame, RUNS_NEEDED)
 
 
-def gaps(summary: pd.DataFrame, against: str) -> pd.DataFrame:
-    """Each activation, the last level of the index, against one with the same settings."""
-    keys = [key for key in summary.index if key[-1] != against]
-    frame = compare(summary, {str(key): (key, (*key[:-1], against)) for key in keys})
+def gaps(
+    summary: pd.DataFrame, against: str, by_seed: Mapping[Any, pd.Series] | None = None
+) -> pd.DataFrame:
+    """Each activation, the last level of the index, against one with the same settings.
+
+    Two rows are paired if `by_seed` holds the results of both.
+    """
+    keys, seeds, rows = [key for key in summary.index if key[-1] != against], by_seed or {}, []
+    for key in keys:
+        base = (*key[:-1], against)
+        if key in seeds and base in seeds:
+            rows.append(_student((seeds[key] - seeds[base]).dropna().to_numpy(float), 0)[:-1])
+        else:
+            rows.append(_welch(*(summary.reindex([own]).iloc[0] for own in (key, base))))
+    frame = _judge(pd.DataFrame(rows, columns=_COLUMNS, dtype=float), RUNS_NEEDED)
     frame = frame.set_axis(pd.MultiIndex.from_tuples(keys, names=summary.index.names))
     return frame.fillna({"runs": 0}).astype({"runs": int})
 
@@ -41,7 +54,7 @@ def paired(differences: Mapping[str, Sequence[float]], margin: float, needed: in
     `equivalent` says whether two one-sided tests, corrected likewise, put it within the margin.
     """
     rows = [_student(np.array(own, float), margin) for own in differences.values()]
-    columns = ["runs", "difference", "low", "high", "p", "p_margin"]
+    columns = [*_COLUMNS, "p_margin"]
     frame = _judge(pd.DataFrame(rows, list(differences), columns, dtype=float), needed)
     return frame.assign(equivalent=_holm(frame["p_margin"].mask(frame["runs"] < needed)) < _LEVEL)
 

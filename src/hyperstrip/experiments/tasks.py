@@ -68,9 +68,10 @@ class Task:
             raise HyperstripError(
                 f"the model for {spec.dataset} has no convolutions: leave trunk_activation out"
             )
-        return models.classifier(
-            trunk, features, activation, spec.width, self.classes, spec.dropout, spec.feature_scale
-        )
+        if isinstance(trunk, nn.Identity) and spec.standardise:
+            trunk = models.Standardise(features)
+        settings = spec.dropout, spec.feature_scale, spec.standardise
+        return models.classifier(trunk, features, activation, spec.width, self.classes, *settings)
 
 
 def _cifar10(backbone: str | None, setup: Setup) -> tuple[Split, Split]:

@@ -19,7 +19,9 @@ from hyperstrip.experiments.own_code import UserCode
 from hyperstrip.experiments.records import Checkpoint, Epoch, Record, stored
 from hyperstrip.experiments.references import unsaved_state
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip.models import ConvTrunk, new_optimizer
+from hyperstrip.models import ConvTrunk, Standardise, new_optimizer
+
+_ROWS_TO_STANDARDISE = 100_000
 
 
 class Run:
@@ -35,6 +37,7 @@ class Run:
         self.spec, (self.train, self.test) = spec, data
         self.device, self.user_code = self.train.labels.device, user_code or UserCode({}, {})
         self.classes = self.user_code.tasks[spec.dataset].classes
+        self.majority = stored(int(self.train.labels.cpu().bincount().max()) / len(self.train))
         self._start(before if before and before.whole else None)
 
     @hardware.repeatable()
@@ -48,11 +51,20 @@ class Run:
         if any(map(nn.parameter.is_lazy, self.model.parameters())):
             with seeded(spec.seed, "weights", 1, self.device), torch.no_grad():
                 self.model.eval()(first)
+        if spec.standardise:
+            self._standardise(self.model)
         self.optimizer = new_optimizer(spec.optimizer, spec.learning_rate, self.model)
         self.first_state, self.just_resumed = unsaved_state(self.model), before is not None
         if before and before.optimizer:
             self.model.load_state_dict(before.model)
             self.optimizer.load_state_dict(before.optimizer)
+
+    def _standardise(self, model: Any) -> None:
+        with seeded(self.spec.seed, "weights", 2, self.device):
+            model.rescale.fit(model.activation, self.spec.width)
+            if isinstance(model.trunk, Standardise):
+                rows = self.rows[:: len(self.rows) // _ROWS_TO_STANDARDISE + 1]
+                model.trunk.fit(self.train.inputs[rows.to(self.device)])
 
     def train_epoch(self) -> Checkpoint:
         """The checkpoint's tensors are the run's own, so store it before the next epoch."""
@@ -88,6 +100,7 @@ class Run:
             _extend_provenance(self.record, hardware.provenance(self.device, bf16), started),
             self.classes,
             self.record.fingerprints if self.record else {},
+            self.majority,
         )
         state = self.optimizer.state_dict() if self.record.status == "running" else None
         return Checkpoint(self.record, self.model.state_dict(), state, whole)

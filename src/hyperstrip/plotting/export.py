@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
 from hyperstrip.plotting.maps import draw_segments
@@ -32,9 +33,10 @@ def save_map(path: Path, kind: str, plot: Plot, creases: Floats | None) -> None:
     write_atomically(path, buffer.getvalue())
 
 
-def save_runs(path: Path, kind: str, plot: Plot, rows: int) -> None:
-    buffer, figure = io.BytesIO(), Figure(figsize=(7, 1.3 + 0.35 * rows), layout="constrained")
-    plot(ax=figure.subplots())
+def save_runs(path: Path, kind: str, plot: Plot) -> None:
+    plt.switch_backend("agg")
+    buffer, figure = io.BytesIO(), plot().figure
+    plt.close(figure)
     figure.savefig(buffer, format=kind, dpi=min(200, 30_000 / figure.get_figheight()))
     write_atomically(path, buffer.getvalue())
 

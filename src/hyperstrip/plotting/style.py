@@ -32,6 +32,7 @@ LOOKS = {
     "identity": (INK, ":"),
     "sigmoid": (PURPLE, "--"),
     "tanh": (ORANGE, ":"),
+    "abs": (GREY, "-"),
 }
 _CLASSES = (SKY, ORANGE, PURPLE, GREEN, YELLOW, BLUE, VERMILION, GREY)
 
@@ -58,8 +59,8 @@ STYLE: dict[Any, Any] = {
 }
 
 
-def colour(activation: str, otherwise: str = GREY) -> str:
-    return LOOKS.get(activation, (otherwise,))[0]
+def colour(activation: str) -> str:
+    return LOOKS.get(activation, (GREY,))[0]
 
 
 def class_colour(label: int) -> Any:

@@ -1,0 +1,47 @@
+"""The model that a run has trained, from its last checkpoint."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from hyperstrip.errors import HyperstripError
+from hyperstrip.experiments.own_code import UserCode, try_out
+from hyperstrip.experiments.records import Record, checkpoint_path, read_checkpoint
+from hyperstrip.experiments.sweep import refuse_changes
+from hyperstrip.models import ConvTrunk, Divide
+from hyperstrip.support.defaults import new_tensors_on_cpu
+
+
+def trained_model(record: Record, folder: Path, given: Mapping[str, Any]) -> nn.Module:
+    """On the CPU. `given` holds the user's code and data, which must be as they were."""
+    spec, checkpoint = record.spec, read_checkpoint(folder, record.spec)
+    if checkpoint is None or checkpoint.record.history != record.history:
+        raise HyperstripError(
+            f"the final weights of {spec.name} are not in {checkpoint_path(folder, spec).parent}. "
+            "Train it again, in another runs_dir and with book=False."
+        )
+    if record.status == "diverged" or not checkpoint.whole:
+        cause = "diverged" if checkpoint.whole else "changed something outside its state_dict"
+        raise HyperstripError(f"the model of {spec.name} {cause}, so it cannot be restored")
+    for name in map(str, (spec.dataset, spec.activation, spec.trunk_activation, spec.model)):
+        if name.startswith("own:") and name not in given:
+            raise HyperstripError(
+                f"a record does not hold {name}. Call compare as before, which trains nothing "
+                "again, and take the model from its results."
+            )
+    with new_tensors_on_cpu():
+        code = UserCode.of([spec], given)
+        refuse_changes([record], try_out(code, spec, "cpu"), folder)
+        data = code.data.get(spec.dataset)
+        example = data.train.inputs[:1] if data else code.tasks[spec.dataset].example()
+        model = code.model(spec, example.shape[1:], torch.device("cpu"))
+    model.load_state_dict(checkpoint.model)
+    for layer in model.modules():
+        if isinstance(layer, ConvTrunk):
+            layer.bf16 = False
+    if data and data.divisor != 1:
+        model = nn.Sequential(Divide(data.divisor), model)
+    return model.eval().requires_grad_(False)
