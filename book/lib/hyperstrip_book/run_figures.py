@@ -132,7 +132,9 @@ def plot_ratios(logarithms: Mapping[str, pd.Series], judged: pd.DataFrame, ax: A
         ax.scatter(mean, place + 0.18, color=INK, marker="|")
     ax.axvline(1, color=INK, linewidth=0.8, zorder=0)
     ax.set_xscale("log", base=2)
-    ax.xaxis.set_major_formatter("{x:g}")
+    reach = max([2, *(abs(value) for own in logarithms.values() for value in own)]) + 0.3
+    ax.set_xlim(2**-reach, 2**reach)
+    ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}" if x >= 1 else f"1/{1 / x:g}")
     names = [name.replace(" against", "\nagainst") for name in logarithms]
     ax.set_yticks(range(len(names)), names, size=9)
     ax.set(ylim=(len(names) - 0.5, -0.8), xlabel="ratio of widths; below 1, the first needs fewer")
