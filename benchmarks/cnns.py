@@ -2,7 +2,7 @@
 
 python benchmarks/cnns.py --resnet20 resnet20.onnx --output data/results/cnns.json
 
-Run it on an idle machine. The book's CNN takes three minutes, and ResNet-20 about fifteen more.
+Run it on an idle machine. The book's CNN takes five minutes, and ResNet-20 about ten more.
 """
 
 import argparse
@@ -29,7 +29,7 @@ BOOKS = BOOK_DATA / "networks" / "cifar10" / "relu_width=10_seed=0.safetensors"
 #: The side of a window at (0.3, 0.3) that holds about 20,000 cells.
 WINDOWS = {"book": 0.0035, "resnet20": 0.0014}
 #: The side of the window there whose decision is proved on ResNet-20.
-PROVED_WINDOW = 0.01
+PROVED_WINDOW = 0.005
 BASELINE_STEPS = 200
 
 

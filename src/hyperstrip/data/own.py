@@ -89,12 +89,13 @@ def read_data(data: Any) -> OwnData:
 
 
 def _of_bytes(part: Any) -> bool:
-    """Whether the inputs are images of bytes, in arrays or tensors."""
-    first = part[0][:1] if isinstance(part, tuple | list) else [part[0][0]]
-    if hasattr(first, "tocsr") or isinstance(first, list) and hasattr(first[0], "getbands"):
-        return False
-    inputs = _as_inputs(first, "the inputs")
-    return inputs.dtype == torch.uint8 and inputs.dim() > 2
+    """Whether the inputs are images of bytes. A data set's PIL images count as floats."""
+    if isinstance(part, tuple | list):
+        first = part[0][:1] if isinstance(part[0], tuple | list | Tensor) else part[0]
+    else:
+        first = [] if hasattr(x := part[0][0], "getbands") else [x]
+    array = np.asarray(without_tensors(first))
+    return array.dtype == np.uint8 and array.ndim > 2
 
 
 def _is_indexed(part: Any) -> bool:
