@@ -10,6 +10,7 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware
 from hyperstrip.support.files import write_atomically
 
+collect_ignore = ["released"]  # collecting its module would hide the tests' own "mine"
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads weights
 
 

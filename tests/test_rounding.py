@@ -163,7 +163,12 @@ def test_a_wrong_skeleton_or_decision_is_refused(monkeypatch):
 
     with pytest.raises(hs.HyperstripError, match="polygons disagree with its forward pass"):
         hs.boundex(replace(right, mesh=swapped(right.mesh)))
-    monkeypatch.setattr(skeletons, "activation_regions", lambda *a, **k: swapped(engine(*a, **k)))
+
+    def wrong_engine(*arguments, **options):
+        mesh, forks = engine(*arguments, **options)
+        return swapped(mesh), forks
+
+    monkeypatch.setattr(skeletons, "activation_regions", wrong_engine)
     with pytest.raises(hs.HyperstripError, match="misses its forward pass"):
         hs.skelex(model, UNIT)
 
