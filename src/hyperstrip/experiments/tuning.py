@@ -100,9 +100,10 @@ def warn_of_weak_runs(records: Sequence[Record]) -> None:
 
 
 def _doubts(records: Sequence[Record]) -> Iterator[str]:
-    if weak := [record for record in counted(records) if _near_chance(record, "test_accuracy")]:
+    shown = counted(records)
+    if weak := [record for record in shown if _near_chance(record, "test_accuracy")]:
         yield (
-            f"{len(weak)} of {len(counted(records))} runs end near chance, of {_named(weak)}, so "
+            f"{len(weak)} of {len(shown)} runs end near chance, of {_named(weak)}, so "
             "their gaps say little. Try more epochs, or other learning rates."
         )
     found = searches(records)

@@ -191,7 +191,7 @@ def _tighten(program: Any, layout: Any, work: Any, layer: int, ranges: Any, coun
         for lane in range(LANES):
             sums[RADIUS, lane] = sums[RADIUS_X, lane] = sums[RADIUS_Y, lane] = 0
         for row in range(count):
-            s, (miss, x, y) = work.inputs[row], own_errors(work, row)
+            miss, x, y = own_errors(work, row)
             for lane in range(LANES):
                 pull = abs(weighed[row, lane])
                 sums[RADIUS, lane] += pull * miss

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -26,10 +26,6 @@ from hyperstrip.plotting.style import (
     write,
 )
 from hyperstrip.support.arrays import Floats, Ints
-
-if TYPE_CHECKING:
-    pass
-
 
 MARKERS = "o^sDv"
 #: With more cells than this, tiles are coloured pixel by pixel, and files hold a raster of them.
