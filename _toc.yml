@@ -28,6 +28,7 @@ parts:
       - file: book/reference/reproduce
       - file: book/reference/deviations
       - file: book/reference/api
+      - file: book/reference/models
       - file: book/reference/formats
       - file: book/reference/performance
       - file: book/reference/contributing

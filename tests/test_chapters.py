@@ -89,15 +89,23 @@ def test_an_unknown_parameter_is_refused_by_name(tmp_path):
         run("your_own_network", tmp_path, widht=3)
 
 
-def test_the_visible_cells_of_your_own_network_work_when_copied(capsys):
-    cells = [cell for cell in read(CHAPTERS["your_own_network"]).cells if cell.cell_type == "code"]
-    defaults, plumbing, *copied = (cell.source for cell in cells)
-    assert not re.search(r"hyperstrip[._]|from hyperstrip", "".join(copied))
-    for source in ("\n".join(copied[:2]), "\n".join([plumbing, *copied[:2]])):
-        exec(f"{defaults}\nimport torch; model = torch.nn.Identity()\n{source}", {})
-        assert "\n1: area 338, in 1 piece(s)" in capsys.readouterr().out
-    for section in (copied[2:6], copied[6:]):
-        exec("\n".join(section), {})
+def test_each_section_of_your_own_network_gives_its_output_when_copied(
+    capsys, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    sections = []
+    for cell in read(CHAPTERS["your_own_network"]).cells:
+        sections += [[]] if "\n## " in cell.source else []
+        if cell.cell_type == "code" and "remove-cell" not in cell.metadata.get("tags", []):
+            sections[-1].append(cell)
+    assert len(sections) == 4
+    for cells in sections:
+        source = "\n".join(cell.source for cell in cells)
+        assert not re.search(r"hyperstrip[._]|from hyperstrip|IPython", source)
+        exec(source, {})
+        assert capsys.readouterr().out == "".join(
+            o.get("text", "") for c in cells for o in c.outputs
+        )
 
 
 def test_your_own_network_takes_its_parameters_as_text(tmp_path):

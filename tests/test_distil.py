@@ -83,7 +83,7 @@ def test_acas_xu(network):
     """Its distilled network has millions of cells, so only windows of it get a skeleton."""
     path = public_network(f"ACASXU_run2a_{network}_batch_2000.onnx")
     plane = hs.Plane((0.15, 0, 0, 0.1, 0.1), (0.45, 0, 0, 0, 0), (0, 0.5, 0, 0, 0))
-    decision = hs.boundex(hs.skelex(path, UNIT, plane=plane))
+    decision = hs.boundex(hs.skelex(path, UNIT, plane=plane), rule="lowest")
     small = hs.distil(decision)
     left = differences(decision, hs.boundex(small, UNIT, probes=128))
     for island in [part for part in shapely.get_parts(left) if part.area > 1e-12]:

@@ -159,8 +159,6 @@ def test_other_refusals():
         (X.iloc[0], "hue", "not 'hue' twice"),
         (X, "ash", "one row"),
         (X.iloc[0].to_numpy(), "ash", "the row has no names"),
-        ({"ash": 1, "hue": 2, "maker": "Conterno"}, "ash", "feature 'maker'"),
-        ({"ash": 1, "hue": 2, "age": np.nan}, "ash", "feature 'age' of the row is nan"),
         ({"Ash": 1, "ASH": 1, "hue": 2}, "ash", "could be 'Ash' or 'ASH'"),
     ],
 )
@@ -237,6 +235,6 @@ def test_columns_go_by_name_behind_steps_that_do_nothing(model):
 def test_the_check_does_not_repeat_a_misreading_of_the_columns(monkeypatch):
     model = make_pipeline("passthrough", LinearDiscriminantAnalysis()).fit(X, Y)
     plane = hs.Plane.of_features(X.median().sort_index(), *PLANE.names)
-    monkeypatch.setattr("hyperstrip.read.estimators._feature_names", lambda model: None)
+    monkeypatch.setattr("hyperstrip.read.pipelines.feature_names", lambda model: None)
     with pytest.raises(hs.HyperstripError, match="feature names should match"):
         hs.skelex(model, BOX, plane=plane)

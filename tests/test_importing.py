@@ -412,7 +412,7 @@ Pair = namedtuple("Pair", "hidden logits")
         (lambda z: {"label": z.argmax(1), "scores": z, "size": 3}, None),
         (lambda z: (z, z.softmax(1)), None),
         (lambda z: (-z, z), 1),
-        (lambda z: [z.tanh(), z], "-1"),
+        (lambda z: [z.exp(), z], "-1"),
         (lambda z: {"out": z, "aux": -z}, " OUT"),
         (lambda z: Pair(-z, z), "logits"),
     ],
@@ -425,7 +425,7 @@ def test_one_of_several_outputs(pack, select):
 @pytest.mark.parametrize("select", [None, "logit", 2, 0.5, True])
 def test_an_open_or_wrong_choice_lists_the_outputs(select):
     with pytest.raises(hs.HyperstripError, match="'logits', 'hidden'"):
-        hs.skelex(Lambda(lambda x: {"logits": x.tanh(), "hidden": x}), UNIT, select=select)
+        hs.skelex(Lambda(lambda x: {"logits": x.exp(), "hidden": x}), UNIT, select=select)
 
 
 def with_nan():

@@ -172,10 +172,10 @@ def test_a_wrong_reading_of_an_operator_is_caught(path, monkeypatch):
 
 
 def test_two_outputs(path):
-    write(path, [*one("Neg"), node("Tanh", ["x"], ["z"])], shape=(1, 2), outputs="zy")
+    write(path, [*one("Neg"), node("Erf", ["x"], ["z"])], shape=(1, 2), outputs="zy")
     for select in ("y", 1, "1"):
         check_file(path, output=1, select=select)
-    for select, message in [(None, "'z', 'y'.*--select"), ("z", "Tanh node")]:
+    for select, message in [(None, "'z', 'y'.*--select"), ("z", "Erf node")]:
         with pytest.raises(hs.HyperstripError, match=message):
             hs.skelex(path, UNIT, select=select)
 
@@ -194,7 +194,7 @@ def test_files_from_skl2onnx(estimator, classes, path):
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
-        (one("Tanh"), "Tanh node 'y' is not a supported"),
+        (one("Erf"), "Erf node 'y' is not a supported"),
         (one("Mul", "x"), "Mul node 'y' multiplies"),
         (one("Pow", "half"), "Pow node 'y' applies a power"),
         ([node("Cast", ["h"], ["i"], to=7), node("Cast", ["i"], ["y"], to=1)], "Cast node 'i'"),
@@ -238,7 +238,11 @@ def test_external_data(path):
 def test_acas_xu(network, cells):
     path = public_network(f"ACASXU_run2a_{network}_batch_2000.onnx")
     plane = hs.Plane((0.15, 0, 0, 0.1, 0.1), (0.45, 0, 0, 0, 0), (0, 0.5, 0, 0, 0))
-    assert len(hs.skelex(path, UNIT, plane=plane).cells) == cells
+    skeleton, points = hs.skelex(path, UNIT, plane=plane), sample(UNIT, 100)
+    assert len(skeleton.cells) == cells
+    session, inputs = onnxruntime.InferenceSession(path), plane.embed(points).astype(np.float32)
+    advice = [session.run(None, {"input": x[None, None, None]})[0].argmin() for x in inputs]
+    assert hs.boundex(skeleton, rule="lowest").classify(points).tolist() == advice
 
 
 @pytest.mark.parametrize("transposed", [0, 1])

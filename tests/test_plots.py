@@ -1,4 +1,5 @@
 import io
+from functools import partial
 
 import matplotlib
 import numpy as np
@@ -9,6 +10,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from networks import UNIT, build
 from PIL import Image
+from sklearn.neural_network import MLPRegressor
 from torch import nn
 from wine import X, Y
 
@@ -100,15 +102,67 @@ def test_bad_arguments_are_refused_before_a_figure_opens(arguments, message):
     assert not plt.get_fignums()
 
 
-def test_skeletons_and_lines(monkeypatch):
+def test_skeletons_and_lines():
     skeleton = wine.skeleton()
     assert skeleton.plot("barolo").figure.axes[1].get_ylabel() == "logit of barolo"
-    assert not skeleton.plot().images
-    monkeypatch.setattr(maps, "MANY_CELLS", 1)
-    assert skeleton.plot().images[0].get_extent() == [11, 15, 250, 1700]
+    assert key(skeleton.plot()) == [f"{len(skeleton.linear_regions())} linear regions"]
+    assert key(skeleton.plot(by="Layer")) == ["1st layer", "2nd layer"]
+    assert skeleton.plot(0, by="slope").images[0].get_clim() == pytest.approx(
+        (0, skeleton.lipschitz()[0])
+    )
+    with pytest.raises(hs.HyperstripError, match="one of the 3 outputs"):
+        skeleton.plot(by="slope")
     line = hs.skelex_line(nn.Identity(), [1, 0], [0, 1], names=["x", "y"])
     ax = line.plot(ax=Figure().subplots())
     assert key(ax) == ["x", "y"] and [span.get_x() for span in ax.patches] == [0, 0.5]
+
+
+def test_neighbours_never_share_a_tint():
+    tiles = wine.skeleton().linear_regions()
+    own, other = np.array(maps.tints(len(tiles), tiles.neighbours))[tiles.neighbours]
+    assert (own != other).all()
+
+
+def test_values_are_white_at_zero_and_their_bar_reaches_the_extremes():
+    ax = hs.skelex(build([([[1, 0]], [0])]), ((-1, 3), (0, 4))).plot()
+    assert ax.images[0].colorbar.ax.get_ylim() == (-1, 3)
+    assert colour_at(ax, (0.1, 2)).min() > 0.9 and colour_at(ax, (0, 2))[:3].max() < 0.5
+    assert colour_at(ax, (-0.8, 2))[:3].argmax() == 2 and colour_at(ax, (2, 2))[:3].argmax() == 0
+
+
+@pytest.mark.parametrize("options", [{}, {"output": 0}, {"by": "layer"}])
+def test_a_skeleton_and_a_decision_share_axes_in_either_order(options):
+    plots = (
+        partial(wine.skeleton().plot, **options),
+        partial(hs.boundex(wine.skeleton()).plot, X, Y),
+    )
+    one, other = (second(ax=first(ax=plt.subplots()[1])) for first, second in (plots, plots[::-1]))
+    assert (picture(one) == picture(other)).all() and key(one)[:3] == sorted(set(Y))
+    assert (picture(one) != picture(plots[1](ax=plt.subplots()[1]))).any()
+
+
+def test_a_users_marker_lies_on_top_and_their_legend_keeps_the_classes():
+    ax = hs.boundex(nn.Identity(), UNIT, names=["_a", "$x^$"]).plot([[0.5, 0]], [0])
+    ax.scatter(0.5, 0, 200, "red", label="mine")
+    ax.legend()
+    assert tuple(colour_at(ax, (0.5, 0))) == to_rgba("red")
+    assert key(ax) == ["\N{ZERO WIDTH SPACE}_a", r"\$x^\$", "mine"]
+
+
+def test_the_samples_of_a_plane_are_labelled_in_a_loaded_map_too(tmp_path):
+    plane = hs.Plane.through([0, 0, 0], [0, 3, 0], [0, 1, 2])
+    hs.boundex(nn.Identity(), ((-1, 4), (-1, 4)), plane=plane).save(tmp_path / "map.npz")
+    places = {text.get_text(): text.xy for text in hs.load(tmp_path / "map.npz").plot().texts}
+    assert places == {"sample 1": (0, 0), "sample 2": (3, 0), "sample 3": (1, 2)}
+
+
+def test_a_regressors_line_has_no_classes():
+    model = MLPRegressor(hidden_layer_sizes=(4,), solver="lbfgs", random_state=0).fit(
+        [[-1], [1]], [-1, 1]
+    )
+    line = hs.skelex_line(model, -1, 1)
+    ax = line.plot()
+    assert (line.first, line.changes, len(ax.patches), ax.get_legend()) == (None, (), 0, None)
 
 
 def test_results_show_themselves_in_jupyter():

@@ -94,9 +94,9 @@ def test_the_bounds_hold_at_every_vertex_and_on_every_cell_of_the_skeleton(seed)
         assert all(rates[k] > 0 for k in range(16) if rising >> k & 1)
 
 
-def check_proved(model, box=UNIT, plane=None):
-    proved = hs.boundex(model, box, plane=plane)
-    whole = hs.boundex(hs.skelex(model, box, plane=plane))
+def check_proved(model, box=UNIT, plane=None, rule="highest"):
+    proved = hs.boundex(model, box, plane=plane, rule=rule)
+    whole = hs.boundex(hs.skelex(model, box, plane=plane), rule=rule)
     assert proved.complete and proved.polygons.keys() == whole.polygons.keys()
     for label, polygon in whole.polygons.items():
         ours, theirs = (np.sort(shapely.area(p.geoms)) for p in (proved.polygons[label], polygon))
@@ -199,7 +199,9 @@ def test_the_islands_of_acas_xu(forced, request):
     if forced:
         request.getfixturevalue("walking_only")
     plane = hs.Plane([0, 0.025, 0, -0.014, 0.389], *np.eye(5)[[0, 2]])
-    decision = check_proved(path, ((-0.328, 0.68), (-0.5, 0.5)), plane)
+    box = (-0.328, 0.68), (-0.5, 0.5)
+    assert len(check_proved(path, box, plane, rule="lowest").polygons) > 1
+    decision = check_proved(path, box, plane)  # the worst advice, whose islands are the harder test
     assert sum(len(polygon.geoms) for polygon in decision.polygons.values()) == 60
 
 

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from networks import build
 from PIL import Image
 
+import hyperstrip as hs
 from hyperstrip.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -60,6 +61,19 @@ def test_planes(plane, capsys):
     assert "class 1: 37.50%" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("route", ["", "--boundary-only"])
+def test_a_rule_and_levels_in_a_pdf_and_a_saved_map(route, capsys):
+    assert skeleton(f"2.onnx --box 0 1 0 2 --rule LOWEST {route} -o map.pdf") == 0
+    assert "class 0: 75.00%" in capsys.readouterr().out
+    assert Path("map.pdf").read_bytes().startswith(b"%PDF")
+    model = torch.nn.Sequential(build([([[1, 0]], [0])]).float(), torch.nn.Tanh())
+    torch.onnx.export(model, (torch.zeros(1, 2),), "tanh.onnx", dynamo=False)
+    assert skeleton(f"tanh.onnx {BOX} --levels -0.5,0.5 --axes a,b {route} -o map.npz") == 0
+    assert f"-0.5 to 0.5: {np.arctanh(0.5):.2%}" in capsys.readouterr().out
+    loaded = hs.load("map.npz")
+    assert loaded.plane.names == ("a", "b") and loaded.classify([0.9, 0]).tolist() == [2]
+
+
 def test_the_boundary_alone(capsys):
     assert skeleton(f"2.onnx {BOX} --boundary-only --probes 8 --select 0 -o map.svg") == 0
     caveat, *classes = capsys.readouterr().out.splitlines()
@@ -81,7 +95,10 @@ def test_the_boundary_alone(capsys):
         (f"2.onnx {BOX} --probes 8", "--probes needs --boundary-only"),
         (f"image.onnx {BOX} --through a.npy b.npy c.npy", "shape (3, 2), not (2, 3)"),
         (f"2.onnx {BOX} --max-cells 3", "max_cells"),
-        (f"2.onnx {BOX} -o map.pdf", "choose from svg, png, geojson"),
+        (f"2.onnx {BOX} -o map.jpg", "choose from svg, png, pdf, geojson"),
+        (f"2.onnx {BOX} --rule least", "choose from highest, lowest"),
+        (f"2.onnx {BOX} --levels 0.5", "levels need a model with one output"),
+        (f"2.onnx {BOX} --axes x", "two different names"),
     ],
 )
 def test_a_refusal_is_one_line_and_keeps_the_old_output(line, message, capsys):

@@ -225,7 +225,7 @@ def test_ctrl_c_stops_every_thread(monkeypatch):
         (lambda: hs.skelex_line(nn.ReLU(), [1, 2], [1, 2]), "same input"),
         (lambda: hs.skelex_line(nn.ReLU(), [1, 2], [1, 2, 3]), "one shape"),
         (lambda: hs.skelex_line(nn.Linear(3, 2), [1, 2], [2, 1]), "a and b need the shape"),
-        (lambda: hs.skelex_line(nn.Tanh(), 0, 1), "not piecewise linear"),
+        (lambda: hs.skelex_line(nn.GELU(), 0, 1), "not piecewise linear"),
         (lambda: hs.boundex(nn.ReLU()), "a model and a box"),
         (lambda: hs.boundex(nn.ReLU(), UNIT, probes=1), "probes must be"),
         (lambda: hs.boundex(hs.skelex(nn.ReLU(), UNIT), UNIT), "leave them out"),

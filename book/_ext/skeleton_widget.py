@@ -5,12 +5,11 @@ import shapely
 from bokeh.layouts import column
 from bokeh.models import Column, ColumnDataSource, CustomJS, Div, HoverTool, RadioButtonGroup
 from bokeh.plotting import figure
-from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 import hyperstrip as hs
 from hyperstrip.geometry.skelex.linear_regions import plot_tiles
-from hyperstrip.plotting.maps import map_colours
+from hyperstrip.plotting.maps import tints
 from hyperstrip.plotting.style import INK, YELLOW
 from hyperstrip_book.toy import random_network
 
@@ -51,7 +50,7 @@ def _columns(name: str, tiles: hs.Tessellation) -> dict[str, list]:
     return {
         "xs": [ring[:, 0].tolist() for ring in rings],
         "ys": [ring[:, 1].tolist() for ring in rings],
-        "colour": list(map(to_hex, map_colours(tiles.affine))),
+        "colour": tints(len(tiles), tiles.neighbours),
         "map": [_formulas(affine, "f" if name == "outputs" else "h") for affine in tiles.affine],
     }
 

@@ -143,7 +143,7 @@ def plot_extraction(data: ToyData, skeleton: Skeleton, decision: Decision) -> No
     for output, name in enumerate(data.names):
         tiles, ax = skeleton.linear_regions(output), axes[1 + output]
         shades = {"cmap": "PuOr_r", "vmin": -reach, "vmax": reach, "origin": "lower"}
-        image = ax.imshow(pixels(tiles)[..., 0], extent=np.ravel(data.box), **shades)
+        image = ax.imshow(pixels(tiles), extent=np.ravel(data.box), **shades)
         draw_segments(ax, tiles.edges, linewidth=0.3)
         frame(ax, data.box)
         ax.set_title(f"membership: {name}")

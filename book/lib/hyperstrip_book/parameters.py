@@ -85,7 +85,7 @@ PARAMETERS: dict[str, tuple[Converter, str]] = {
     "points": (_up_to(10**7), "how many random points are classified, at most 10,000,000"),
     "planes": (_up_to(20), "how many planes through CIFAR-10 test images, at most 20"),
     "lines": (partial(parsing.whole, least=2, most=1000), "how many lines between test images"),
-    "model": (_optional(_model), "an ONNX file; the book's example if left out"),
+    "model": (_optional(_model), "an ONNX file; a small example if left out"),
     "box": (parsing.box, "`x0,x1,y0,y1`"),
     "origin": (
         _optional(parsing.vector),

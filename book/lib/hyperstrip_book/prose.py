@@ -5,15 +5,14 @@ the site.
 """
 
 import re
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from IPython.display import DisplayHandle, Markdown, display
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry.domain import Box, as_points, plane_from
-from hyperstrip.support.files import BOOK_DATA
+from hyperstrip.geometry.domain import Box
+from hyperstrip.geometry.plane import as_points, plane_from
 from hyperstrip_book.figures import use_style
 from hyperstrip_book.parameters import changed_parameters, read_parameters
 
@@ -81,14 +80,6 @@ def start_own_network(namespace: dict[str, Any]) -> None:
     p = read_parameters(namespace)
     if note := note_on(namespace):
         display(Markdown(note))
-    example, default = BOOK_DATA / "networks" / "example.onnx", Path("data/networks/example.onnx")
-    if (
-        p.model is None
-        or p.model == default
-        and (not default.exists() or default.samefile(example))
-    ):
-        p.model = example
-        p.names = p.names or ["tips left", "tips right", "balances"]
     plane_from(p.origin, p.u, p.v)
     if p.point and not Box.of(p.box).contains(as_points(p.point)).all():
         raise HyperstripError(f"the point {p.point} lies outside the box {p.box}")

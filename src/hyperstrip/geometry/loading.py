@@ -13,8 +13,9 @@ from hyperstrip.geometry.boundex.membership import Partition
 from hyperstrip.geometry.boundex.nearest import Margins, segments_of
 from hyperstrip.geometry.boundex.routes import margins_of_network
 from hyperstrip.geometry.classes import class_names
-from hyperstrip.geometry.domain import Box, Plane
+from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.mesh.cells import Mesh
+from hyperstrip.geometry.plane import Plane
 from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps, StoredMaps
 from hyperstrip.geometry.skelex.line import LineSkeleton
 from hyperstrip.geometry.skelex.skeleton import Skeleton
@@ -23,7 +24,7 @@ from hyperstrip.network import rounding
 from hyperstrip.network.graph import Bend, Head, Linear, Network, Step
 from hyperstrip.read.frame import spread
 from hyperstrip.read.importing import Imported, Samples
-from hyperstrip.support.arrays import Floats
+from hyperstrip.support.arrays import Floats, Ints
 
 
 def load(path: str | os.PathLike[str]) -> Skeleton | Decision | LineSkeleton:
@@ -60,16 +61,32 @@ class _Reader:
     def plane(self) -> Plane | None:
         if (named := self.header["plane"]) is None:
             return None
-        plane = Plane(*self.arrays["plane"])
+        origin, u, v = self.arrays["plane"]
+        plane, held = Plane(np.zeros(origin.shape), u, v), dict(named.get("held", ()))
+        require(held.keys() >= set(np.flatnonzero(~np.isfinite(origin))), "plane")
+        plane.origin = origin
+        plane.held = {place: np.nan if own is None else own for place, own in held.items()}
+        plane.samples = self.array("through", 3, 2) if "through" in self.arrays else None
         plane.names, plane.features = (named[k] and tuple(named[k]) for k in ("names", "features"))
         return plane
 
     def head(self) -> Head:
         masked = self.array("masked", None, dtype=bool)
-        labels = self.names(len(masked), "labels")
+        return self.head_of(len(masked), tuple(np.flatnonzero(masked).tolist()))
+
+    def head_of(self, outputs: int, masked: tuple[int, ...] = ()) -> Head:
         return Head(
-            len(masked), self.header["logits_of"], labels, tuple(np.flatnonzero(masked).tolist())
+            outputs,
+            self.header["logits_of"],
+            self.names(outputs, "labels"),
+            masked,
+            tuple(self.header.get("last_steps", ["last step, which this file does not name"])),
+            float(self.header.get("threshold", 0)),
+            self.header.get("regressor", False),
         )
+
+    def layers(self, cells: int) -> Ints | None:
+        return self.array("layers", cells, dtype=np.int64) if "layers" in self.arrays else None
 
     def line(self) -> LineSkeleton:
         knots, header = self.array("knots", None), self.header
@@ -94,7 +111,8 @@ class _Reader:
         mesh = Mesh(points, values, corners, offsets)
         at = self.array("sample_points", None, 2)
         seen = (self.array(f"sample_{n}", len(at), outputs) for n in ("outputs", "errors"))
-        return Skeleton(maps.box, mesh, maps, Samples(at, *seen), self.plane(), self.names(outputs))
+        settings = self.layers(cells), self.plane(), self.names(outputs)
+        return Skeleton(maps.box, mesh, maps, Samples(at, *seen), *settings)
 
     def maps(self, box: Box, areas: Floats) -> CellMaps:
         head, cells = self.head(), len(areas)
@@ -140,6 +158,11 @@ class _Format1Reader(_Reader):
     def head(self) -> Head:
         return self.network.head
 
+    def layers(self, cells: int) -> Ints | None:
+        """A network that was restricted to its box has lost count of the model's layers."""
+        restricted = np.any(getattr(self.network.steps[-1], "gradient_blur", 0))
+        return None if restricted else self.array("forks", cells, dtype=np.int64)
+
     def maps(self, box: Box, areas: Floats) -> CellMaps:
         centres = self.array("centres", len(areas), 2)
         forks = self.array("forks", len(areas), dtype=np.int64)
@@ -157,8 +180,7 @@ class _Format1Reader(_Reader):
             read = {"Bend": self.bend, "Linear": self.linear}[entry["kind"]]
             steps.append(read(node, inputs, sum(sizes[source] for source in inputs)))
             sizes.append(steps[-1].size)
-        head = Head(sizes[-1], self.header["logits_of"], self.names(sizes[-1], "labels"))
-        return Network(2, tuple(steps), head)
+        return Network(2, tuple(steps), self.head_of(sizes[-1]))
 
     def bend(self, node: int, inputs: Any, size: int) -> Step:
         slopes = self.array(f"slopes_{node}", None, size)

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import shapely
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry.domain import Plane
+from hyperstrip.geometry.plane import Plane
 from hyperstrip.network.graph import Head
 from hyperstrip.support.files import check_writable, write_atomically
 
@@ -58,12 +59,23 @@ class Result(ABC):
 
 def setting_of(head: Head, box: Any, plane: Plane | None, names: Any) -> Contents:
     """What a skeleton and a decision both store."""
-    header = {"names": names, "logits_of": head.logits_of, "box": box, "labels": head.labels}
-    header["plane"] = plane and {"names": plane.names, "features": plane.features}
-    arrays = {"masked": np.isin(np.arange(head.outputs), head.masked)}
+    header = {"names": names, "box": box, "plane": None}
+    header |= {key: value for key, value in vars(head).items() if key not in ("outputs", "masked")}
+    arrays: dict[str, Any] = {"masked": np.isin(np.arange(head.outputs), head.masked)}
     if plane:
+        held = [(place, _plain(value)) for place, value in plane.held.items()]
+        header["plane"] = {"names": plane.names, "features": plane.features, "held": held}
+        arrays |= {} if plane.samples is None else {"through": plane.samples}
         arrays["plane"] = np.stack([plane.origin, plane.u, plane.v])
     return header, arrays
+
+
+def _plain(value: Any) -> Any:
+    """A held value as JSON can hold it: a missing one as null, and one such as a date as text."""
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
+    if isinstance(value, str | int):
+        return value
+    return None if pd.isna(value) is True else str(value)
 
 
 @contextmanager

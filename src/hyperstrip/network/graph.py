@@ -70,9 +70,12 @@ class Head:
     """What a model's outputs are. Unlike its steps, it tells nothing of its weights."""
 
     outputs: int
-    logits_of: str | None = None  # the final softmax or sigmoid that was left off
+    logits_of: str | None = None  # the final softmax, sigmoid or tanh that was left off
     labels: tuple[str, ...] | None = None  # what the model itself calls its classes
     masked: tuple[int, ...] = ()  # the outputs that are always minus infinity
+    last_steps: tuple[str, ...] = ()  # all that lie between the outputs and what the model gives
+    threshold: float = 0.0  # above which a single output means class 1
+    regressor: bool = False  # whether it is known to have no classes
 
     @property
     def classes(self) -> int:
@@ -92,6 +95,9 @@ class Network:
     dimensions: int
     steps: tuple[Step, ...]
     head: Head
+    layers: tuple[int, ...] | None = (
+        None  # if bends were left out, the turns of those that are kept
+    )
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:

@@ -41,7 +41,8 @@ def restrict(network: Network) -> Network:
         channels[1:3] += value * rounding.phases(node, step.size)
         channels[3:5] += variation * rounding.phases(node, step.size)
 
-    for stage in stages(network):
+    layers: list[int] = []
+    for layer, stage in enumerate(stages(network)):
         count = symbols.shape[1]
         if count * neurons > 2 * most_symbols * passed > 0 or count * stage.width > _MOST_VALUES:
             return network
@@ -65,10 +66,11 @@ def restrict(network: Network) -> Network:
             parts = bend.breakpoints, bend.slopes - slope, bend.intercepts - intercept
             departure = Bend((len(steps),), *(part.take(switching, 1) for part in parts))
             steps.append(departure)
+            layers.append(layer)
             new = _extent(departure, centre[switching], radius[switching])
             nodes, symbols = (*nodes, len(steps)), np.hstack([symbols, new])
             state = np.pad(state, ((0, 0), (0, len(switching)), (0, 0)))
-    return replace(network, steps=tuple(steps))
+    return replace(network, steps=tuple(steps), layers=tuple(layers))
 
 
 def _combination(nodes: tuple[int, ...], channels: Floats) -> Linear:

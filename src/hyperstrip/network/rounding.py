@@ -168,6 +168,10 @@ class Float32Errors:
         sizes[:, 0] += _CONSTANT * self._constants[node]
         values[:, _ERRORS] += (sizes[:, :, None] * directions).reshape(values[:, _ERRORS].shape)
 
+    @staticmethod
+    def of_constants(bulk: Floats) -> Floats:
+        return _CONSTANT * bulk
+
     def finish(self, state: Floats) -> Floats:
         """(cells, 4, outputs): a, b, c and the signature, from the last stage's state."""
         directions = state[:, _ERRORS].reshape(len(state), 3, _DIRECTIONS, state.shape[2])

@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
-from hyperstrip.plotting.maps import draw_segments
+from hyperstrip.plotting.maps import CREASES, draw_segments
 from hyperstrip.plotting.style import STYLE
 from hyperstrip.support.arrays import Floats
 from hyperstrip.support.files import write_atomically
@@ -22,13 +22,14 @@ Plot = Callable[..., Any]
 def save_map(path: Path, kind: str, plot: Plot, creases: Floats | None) -> None:
     buffer = io.BytesIO()
     settings: dict[Any, Any] = STYLE | {"svg.fonttype": "none", "path.simplify": False}
+    settings["pdf.fonttype"] = 42  # publishers refuse the default, Type 3
     with matplotlib.rc_context(settings), warnings.catch_warnings():
         # An SVG's text is drawn by its viewer, with the viewer's fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing|no installed font")
         figure = Figure(figsize=(7.5, 6))
         ax = plot(ax=figure.subplots())
         if creases is not None:
-            draw_segments(ax, creases, alpha=0.45, zorder=1.5, rasterized=False)
+            draw_segments(ax, creases, alpha=0.45, zorder=CREASES, rasterized=False)
         figure.savefig(buffer, format=kind, dpi=200, bbox_inches="tight")
     write_atomically(path, buffer.getvalue())
 

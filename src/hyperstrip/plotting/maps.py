@@ -4,37 +4,49 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-import matplotlib
 import numpy as np
 import shapely
+from matplotlib import colormaps
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PathCollection
+from matplotlib.colors import ListedColormap
 from matplotlib.path import Path
+from scipy.sparse import coo_array
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.plotting.style import (
+    BLUE,
+    GREEN,
     GREY,
     HALO,
     INK,
     LONGEST_LEGEND,
+    ORANGE,
+    PURPLE,
+    SWATCH,
+    VERMILION,
+    add_key,
     class_colour,
     legend,
     pale_colour,
     roomiest,
-    swatch,
     write,
 )
 from hyperstrip.support.arrays import Floats, Ints
 
 MARKERS = "o^sDv"
-#: With more cells than this, tiles are coloured pixel by pixel, and files hold a raster of them.
+#: With more cells than this, tiles get no tint. With twice as many creases, files hold a raster.
 MANY_CELLS = 60_000
 # From this many classes on, colours cannot be told apart.
 _MANY_CLASSES = 8
 _ROOM_FOR_A_NAME = 0.018  # half of its height, as a share of the side
 # Agg is slow on very long paths, and overflows at last.
 _SEGMENTS_A_PATH = 5_000
+#: From the bottom up. All lie below matplotlib's defaults, so what a user adds lies on top.
+SHADING, CLASSES, CREASES, BOUNDARY, DATA, NAMES = np.linspace(0.55, 0.95, 6).tolist()
+_TINTS = ("#FFFFFF", "#BFD7EA", "#E3EEF7", "#97BEDC", "#D2D8DE", "#74A6CD", "#AEB9C4")
+_LAYERS = (INK, VERMILION, BLUE, GREEN, PURPLE, ORANGE)
 
 
 def frame(ax: Axes, box: Any, labels: Sequence[str] = ("$x_1$", "$x_2$")) -> None:
@@ -46,7 +58,7 @@ def frame(ax: Axes, box: Any, labels: Sequence[str] = ("$x_1$", "$x_2$")) -> Non
     ax.locator_params(nbins=3)
 
 
-def fill(ax: Axes, polygons: Any, colours: Any) -> None:
+def fill(ax: Axes, polygons: Any, colours: Any, **style: Any) -> None:
     """Paint polygons, which may have holes, in one colour or in one each."""
     rings, owner = shapely.get_rings(shapely.orient_polygons(polygons), return_index=True)
     points, ring = shapely.get_coordinates(rings, return_index=True)
@@ -54,17 +66,22 @@ def fill(ax: Axes, polygons: Any, colours: Any) -> None:
     cuts = np.flatnonzero(np.diff(owner[ring])) + 1
     paths = list(map(Path, np.split(points, cuts), np.split(codes, cuts)))
     # Without an edge of their own colour, neighbours would show a pale seam.
-    tiles = PathCollection(paths, facecolors=colours, edgecolors="face", linewidths=0.2)
+    tiles = PathCollection(paths, facecolors=colours, edgecolors="face", linewidths=0.2, **style)
     ax.add_collection(tiles, autolim=False)
+
+
+def _pen_width(segments: int) -> float:
+    finest = 0.03 if segments > 2 * MANY_CELLS else 0.08
+    return float(np.clip(12 / np.sqrt(segments + 1), finest, 0.8))
 
 
 def draw_segments(ax: Axes, segments: Floats, **style: Any) -> None:
     """Segments of shape (n, 2, 2), in a few paths: the more there are, the finer the pen."""
     fine = len(segments) > 2 * MANY_CELLS
-    width = float(np.clip(12 / np.sqrt(len(segments) + 1), 0.03 if fine else 0.08, 0.8))
     path = np.pad(segments, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan).reshape(-1, 2)
     parts = np.split(path, range(3 * _SEGMENTS_A_PATH, len(path), 3 * _SEGMENTS_A_PATH))
-    pen: dict[str, Any] = {"color": INK, "linewidth": width, "rasterized": fine, "snap": False}
+    pen: dict[str, Any] = {"color": INK, "rasterized": fine, "snap": False}
+    pen["linewidth"] = _pen_width(len(segments))
     ax.add_collection(LineCollection(parts, **pen | style), autolim=False)
 
 
@@ -76,12 +93,33 @@ def draw_lines(ax: Axes, lines: Any, **style: Any) -> None:
     ax.plot(*path.T, **pen | style)
 
 
-def map_colours(affine: Floats) -> Floats:
-    """A pale colour for each tile. It depends on the gradient alone, so equal maps look equal."""
-    gradients = affine[..., :2].reshape(len(affine), -1)
-    phase = gradients @ np.cos(np.arange(1, gradients.shape[1] + 1))
-    phase = 2.3 * phase / (np.ptp(phase) or 1)
-    return 0.55 + 0.45 * matplotlib.colormaps["twilight"](0.2 + 0.6 * (phase % 1))[:, :3]
+def tints(count: int, neighbours: Ints) -> list[str]:
+    """A pale colour for each tile, which its neighbours do not have. Busy tiles choose first."""
+    graph = coo_array((np.ones(neighbours.shape[1]), tuple(neighbours)), shape=(count, count))
+    beside, chosen = (graph + graph.T).tolil().rows, [-1] * count
+    for tile in sorted(range(count), key=lambda tile: -len(beside[tile])):
+        chosen[tile] = min({*range(len(_TINTS))} - {chosen[own] for own in beside[tile]}, default=0)
+    return [_TINTS[tint] for tint in chosen]
+
+
+def draw_layers(ax: Axes, segments: Floats, layers: Ints) -> None:
+    """Creases in a colour for each layer. Those of early layers are thicker, and lie on top."""
+    last = layers.max(initial=0)
+    for layer in np.unique(layers).tolist():
+        depth = layer / max(last, 1)
+        colour = _LAYERS[layer] if last < len(_LAYERS) else colormaps["viridis"](0.9 * depth)
+        width = max(_pen_width((layers <= layer).sum()) * (2 - depth), 0.03)
+        draw_segments(
+            ax,
+            segments[layers == layer],
+            color=colour,
+            linewidth=width,
+            zorder=CREASES - depth / 50,
+        )
+        ending = {1: "st", 2: "nd", 3: "rd"}.get(
+            (layer + 1) % 10 * (not 10 <= layer % 100 < 13), "th"
+        )
+        add_key(ax, f"{layer + 1}{ending} layer", color=colour, linewidth=2)
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -91,15 +129,36 @@ def axes(ax: Axes | None) -> Axes:
     return ax or plt.subplots(layout="compressed")[1]
 
 
-def frame_plane(ax: Axes, box: Any, features: Sequence[str] | None, on_plane: bool) -> Axes:
-    """Name the axes after their features, if they have any."""
-    frame(ax, box, ("s", "t") if on_plane else ("x", "y"))
+def frame_plane(ax: Axes, box: Any, plane: Any) -> Axes:
+    """Finish a map: its axes, its key, and any samples that its plane runs through."""
+    frame(ax, box, ("s", "t") if plane else ("x", "y"))
     ax.locator_params(nbins=5)
-    if features:  # two features have no common unit
+    if plane and plane.names:
+        write(ax.xaxis.label, plane.names[0])
+        write(ax.yaxis.label, plane.names[1])
+    if plane and plane.samples is not None:
+        _mark_samples(ax, plane.samples)
+    elif plane and plane.names:  # two features have no common unit
         ax.set_aspect("auto")
-        write(ax.xaxis.label, features[0])
-        write(ax.yaxis.label, features[1])
+    if any(artist.get_gid() == "class" for artist in ax.lines):
+        for image in [image for image in ax.images if image.get_gid() == "shading"]:
+            assert image.colorbar
+            image.colorbar.remove()
+            image.remove()
+        for contour in [own for own in ax.collections if own.get_gid() == "zeros"]:
+            contour.remove()
+    legend(ax)
     return ax
+
+
+def _mark_samples(ax: Axes, samples: Floats) -> None:
+    if any(text.get_gid() == "sample" for text in ax.texts):
+        return
+    ring: dict[str, Any] = {"color": INK, "markerfacecolor": "none", "markersize": 9}
+    ax.plot(*samples.T, "o", **ring, zorder=NAMES, scalex=False, scaley=False)
+    for number, (x, y) in enumerate(samples.round(9), 1):
+        place: dict[str, Any] = {"xytext": (6, 6), "textcoords": "offset points", "gid": "sample"}
+        ax.annotate(f"sample {number}", (x, y), **place, size=9, color=INK, path_effects=HALO)
 
 
 def note(ax: Axes, text: str) -> None:
@@ -108,17 +167,23 @@ def note(ax: Axes, text: str) -> None:
     ax.annotate(text, (0, 0), **place, size=8, color=INK, path_effects=HALO, zorder=5)  # type: ignore[arg-type]
 
 
-def draw_slopes(ax: Axes, values: Floats, box: Any) -> None:
-    """Colour an image of outputs, (rows, columns, outputs), as `map_colours` does tiles."""
-    slopes = np.stack([*np.gradient(values, axis=(1, 0))], -1) / np.ptp(box, axis=1)
-    image = map_colours(slopes.reshape(-1, values.shape[2], 2)).reshape(*values.shape[:2], 3)
-    ax.imshow(image, origin="lower", extent=(*box[0], *box[1]))
-
-
-def draw_values(ax: Axes, values: Floats, box: Any, title: str) -> None:
-    """An image of one output, with a colour bar."""
-    image = ax.imshow(values, "viridis", origin="lower", extent=(*box[0], *box[1]), alpha=0.75)
+def draw_values(ax: Axes, values: Floats, extremes: Any, box: Any, title: str) -> None:
+    """An image, with a colour bar between these extremes. If they differ in sign, zero is white."""
+    low, high = extremes
+    if low < 0 < high:
+        shades = colormaps["RdBu_r"](0.5 + 0.42 * np.linspace(low, high, 256) / max(-low, high))
+    else:
+        shades = colormaps["YlGnBu"](np.linspace(0, 0.75, 256))
+    place: dict[str, Any] = {"origin": "lower", "extent": (*box[0], *box[1]), "zorder": SHADING}
+    image = ax.imshow(values, ListedColormap(shades), vmin=low, vmax=high, gid="shading", **place)
     write(ax.figure.colorbar(image, ax=ax).ax.yaxis.label, title)
+
+
+def draw_zeros(ax: Axes, segments: Floats) -> None:
+    """The contour at zero, and its mark on the colour bar of the last image."""
+    if bar := ax.images[-1].colorbar:
+        draw_segments(ax, segments, linewidth=1.8, capstyle="round", zorder=BOUNDARY, gid="zeros")
+        bar.ax.axhline(0, color=INK, linewidth=1.8)
 
 
 def draw_decision(
@@ -130,27 +195,36 @@ def draw_decision(
     data: tuple[Floats, Ints],
 ) -> None:
     """The classes' polygons, with a key. data is points and their classes, or -1 for none."""
-    (points, labels), handles = data, dict[int, Any]()
-    for label in sorted(polygons, key=lambda label: -polygons[label].area):
-        colour = colours.get(label, pale_colour(label))
-        fill(ax, shapely.get_parts(polygons[label]), [colour])
-        handles[label] = swatch(colour)
-    draw_lines(ax, boundary, linewidth=1.2)
+    points, labels = data
+    for label, polygon in polygons.items():
+        fill(
+            ax, shapely.get_parts(polygon), [colours.get(label, pale_colour(label))], zorder=CLASSES
+        )
+    draw_lines(ax, boundary, linewidth=1.4, zorder=BOUNDARY)
+    marks = {}
     for label in np.unique(labels).tolist():
-        marks = ax.scatter(
+        marker = MARKERS[max(label, 0) % len(MARKERS)]
+        colour = colours.get(label, class_colour(label) if label >= 0 else "white")
+        ax.scatter(
             points[labels == label, 0],
             points[labels == label, 1],
             s=np.clip(6000 / len(points), 4, 24),
-            marker=MARKERS[max(label, 0) % len(MARKERS)],
-            color=colours.get(label, class_colour(label) if label >= 0 else "white"),
+            marker=marker,
+            color=colour,
             edgecolors=INK,
             linewidths=0.5 if len(points) < 1000 else 0.2,
-            zorder=2.5,
+            zorder=DATA,
         )
-        if label >= 0:
-            handles[label] = (handles[label], marks) if label in handles else marks
-    legend(ax, handles, names)
-    if len(handles) >= _MANY_CLASSES:
+        marks[label] = {"marker": marker, "markerfacecolor": colour, "markeredgecolor": INK}
+    largest = sorted(polygons, key=lambda label: -polygons[label].area)
+    shown = list(dict.fromkeys([*largest, *(label for label in marks if label >= 0)]))
+    for label in sorted(shown[:LONGEST_LEGEND]):
+        swatch = SWATCH | {"color": colours.get(label, pale_colour(label))}
+        swatch |= {} if label in polygons else {"linestyle": "none"}
+        add_key(ax, names[label], gid="class", **swatch | marks.get(label, {}))
+    if len(shown) > LONGEST_LEGEND:
+        add_key(ax, f"and {len(shown) - LONGEST_LEGEND:,} more", gid="class", linestyle="none")
+    if len(shown) >= _MANY_CLASSES:
         _name_regions(ax, polygons, names)
 
 
@@ -158,7 +232,8 @@ def _name_regions(ax: Axes, polygons: Mapping[int, Any], names: Sequence[str]) -
     """Name each piece that has room. A class with no such piece gets a pointer."""
     low, high = shapely.total_bounds([*polygons.values()]).reshape(2, 2)
     sides = high - low
-    style: dict[str, Any] = {"ha": "center", "va": "center", "size": 8, "color": INK, "zorder": 4}
+    style: dict[str, Any] = {"ha": "center", "va": "center", "size": 8, "color": INK}
+    style["zorder"] = NAMES
     for label, polygon in polygons.items():
         parts = sorted(polygon.geoms, key=lambda part: -part.area)
         large = [part for part in parts[1:] if part.area > 0.002 * sides.prod()]
@@ -186,18 +261,19 @@ def _name_regions(ax: Axes, polygons: Mapping[int, Any], names: Sequence[str]) -
 def draw_line(
     ax: Axes, knots: Floats, values: Floats, winners: Mapping[float, int], names: Sequence[str]
 ) -> None:
-    """Outputs against t. winners holds the class from each value of t on."""
-    outputs, handles = values.shape[1], dict[int, Any]()
+    """Outputs against t. winners holds the class from each value of t on; a regressor has none."""
+    outputs = values.shape[1]
     for (start, end), label in zip(pairwise([*winners, 1]), winners.values(), strict=True):
-        handles[label] = ax.axvspan(start, end, color=class_colour(label), alpha=0.2, linewidth=0)
+        ax.axvspan(start, end, color=class_colour(label), alpha=0.2, linewidth=0, zorder=CLASSES)
     if outputs == 1:
-        ax.axhline(0, color=GREY, linewidth=0.8)
         ax.plot(knots, values, color=INK, linewidth=1.5)
+        for label in sorted(set(winners.values())):
+            add_key(ax, names[label], color=class_colour(label), alpha=0.2, **SWATCH)
     for label in range(outputs if outputs > 1 else 0):
         if label in winners.values() or outputs < _MANY_CLASSES:
-            (curve,) = ax.plot(knots, values[:, label], color=class_colour(label), linewidth=1.5)
-            handles[label] = (handles[label], curve) if label in handles else curve
+            ax.plot(knots, values[:, label], color=class_colour(label), linewidth=1.5)
+            add_key(ax, names[label], color=class_colour(label), linewidth=1.5)
         else:
             ax.plot(knots, values[:, label], color=GREY, linewidth=0.4, zorder=1.5)
     ax.set(xlim=(0, 1), xlabel="t")
-    legend(ax, handles, names)
+    legend(ax)

@@ -2,7 +2,6 @@
 
 import unicodedata
 import warnings
-from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,7 +11,7 @@ import shapely
 from matplotlib import font_manager, patheffects
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, to_rgb, to_rgba
-from matplotlib.patches import Patch
+from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
 from hyperstrip.errors import HyperstripError
@@ -70,15 +69,20 @@ def class_colour(label: int) -> Any:
 
 
 HALO: list[Any] = [patheffects.withStroke(linewidth=2, foreground="white")]
-LONGEST_LEGEND, _LONGEST_NAME, _LEGEND_ROWS = 24, 40, 12
+LONGEST_LEGEND, _LONGEST_NAME, _LEGEND_ROWS = 23, 40, 12
 
 
-def write(text: Text, name: str) -> None:
-    """A user's $ is no formula, and a control character would spoil an SVG."""
+def _printable(name: str) -> str:
+    """A control character would spoil an SVG."""
     name = "".join(
         " " if unicodedata.category(c) == "Cc" or c in "\ufffe\uffff" else c for c in name
     )
-    name = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+
+
+def write(text: Text, name: str) -> None:
+    """A user's $ is no formula."""
+    name = _printable(name)
     families, missing = fonts_for(name)
     if missing:
         warnings.warn(no_font(missing), stacklevel=2)
@@ -117,24 +121,33 @@ def _installed(letters: str) -> tuple[tuple[str, ...], str]:
     return tuple(families), letters
 
 
-def swatch(colour: Any) -> Patch:
-    return Patch(facecolor=colour, edgecolor=INK, linewidth=0.5)
+#: The pen with which a key shows an area.
+SWATCH: dict[str, Any] = {"linewidth": 9, "solid_capstyle": "butt", "markeredgewidth": 0.5}
 
 
-def legend(ax: Axes, handles: Mapping[int, Any], names: Sequence[str]) -> None:
-    """A key to classes, beside the axes. Of very many, it shows those that come first."""
-    shown = sorted(list(handles)[:LONGEST_LEGEND])
-    key = ax.legend(
-        [handles[label] for label in shown],
-        ["class"] * len(shown),  # a name that starts with _ would be left out
-        title=f"{len(shown)} of {len(handles)} classes" if len(shown) < len(handles) else None,
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        ncols=-(-len(shown) // _LEGEND_ROWS),
-        frameon=False,
-    )
-    for text, label in zip(key.get_texts(), shown, strict=True):
-        write(text, names[label])
+class _Key(Line2D):
+    """An entry of a map's key. It lies on the axes with no points, so ``ax.legend()`` finds it."""
+
+    name = ""
+
+
+def add_key(ax: Axes, name: str, **style: Any) -> None:
+    # In a label, $ would start a formula, and a leading _ would hide the entry.
+    label = "\N{ZERO WIDTH SPACE}" * name.startswith("_") + _printable(name).replace("$", r"\$")
+    key = _Key([], [], label=label, **style)
+    key.name = name
+    ax.add_line(key)
+
+
+def legend(ax: Axes) -> None:
+    """A map's key, beside the axes, with its classes first."""
+    keys = [line for line in ax.lines if isinstance(line, _Key)]
+    keys = sorted(keys, key=lambda key: key.get_gid() != "class")[: 3 * _LEGEND_ROWS]
+    if keys:
+        place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+        shown = ax.legend(keys, ["key"] * len(keys), ncols=-(-len(keys) // _LEGEND_ROWS), **place)
+        for text, key in zip(shown.get_texts(), keys, strict=True):
+            write(text, key.name)
 
 
 def roomiest(region: Any, name: str, sides: Any, upright: bool = False) -> tuple[Floats, float]:

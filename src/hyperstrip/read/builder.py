@@ -136,12 +136,13 @@ class Builder:
             parts = np.concatenate([winners, parts[..., 2 * half :]], -1)
         return parts[..., 0]
 
-    def finish(self, outputs: Terms, logits_of: str | None) -> Network:
+    def finish(self, outputs: Terms, last_steps: tuple[str, ...]) -> Network:
         """The steps that lead to these outputs."""
         masked = np.isneginf(outputs["shift"])
         if masked.all():
             raise Unsupported(_NOT_FINITE)
-        head = Head(len(outputs), logits_of, masked=tuple(np.flatnonzero(masked).tolist()))
+        first, hidden = next(iter(last_steps), None), tuple(np.flatnonzero(masked).tolist())
+        head = Head(len(outputs), first, masked=hidden, last_steps=last_steps)
         last = self._copy(np.where(masked, terms.make(0, 0, MASKED, 0), outputs))
         steps: dict[int, Step] = {}
         readers = Counter([last])

@@ -1,10 +1,7 @@
-"""A fitted scikit-learn model: its affine steps move the frame, and the rest is a module.
-
-Steps are accepted by their exact class, since a check at a few points could miss a rare jump.
-"""
+"""A fitted scikit-learn model: its affine steps move the frame, and the rest is a module."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -12,28 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy import sparse, special
-from sklearn.exceptions import NotFittedError
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
+from scipy import special
 from torch import nn
 
 from hyperstrip.errors import HyperstripError
+from hyperstrip.read import pipelines
 from hyperstrip.read.frame import Frame
+from hyperstrip.read.pipelines import check_fitted, kind_of
 from hyperstrip.support.arrays import Floats
 
-_AFFINE = {
-    *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "SimpleImputer"),
-    *("PCA", "IncrementalPCA", "TruncatedSVD", "FastICA", "FactorAnalysis"),
-    *("GaussianRandomProjection", "SparseRandomProjection", "LinearDiscriminantAnalysis"),
-    *("VarianceThreshold", "SelectKBest", "SelectPercentile", "SelectFromModel", "RFE", "RFECV"),
-    "FunctionTransformer",
-}
 _LINEAR = {
     *("LogisticRegression", "LogisticRegressionCV", "RidgeClassifier", "RidgeClassifierCV"),
     *("LinearSVC", "SGDClassifier", "Perceptron", "PassiveAggressiveClassifier"),
     "LinearDiscriminantAnalysis",
 }
+_LOGISTIC = ("LogisticRegression", "LogisticRegressionCV", "LinearDiscriminantAnalysis")
 # So far along an axis, an affine step's constant is lost in rounding, and its slope is left.
 _FAR = 2.0**200
 # How far scikit-learn's own rounding may move an output, as a share of the largest.
@@ -44,34 +34,45 @@ class Estimator:
     """A scikit-learn model, parted into its affine steps and its last one."""
 
     def __init__(self, model: Any, frame: Frame) -> None:
-        searched = _kind(model) in ("GridSearchCV", "RandomizedSearchCV")
-        self.model = model
-        best = getattr(model, "best_estimator_", model) if searched else model
-        *self.steps, self.head = _chain(best)
+        self.model, self.frame = model, frame
+        *self.steps, self.head = pipelines.chain(model)
         _check_head(self.head)
-        for step in self.steps:
-            _check_affine(step)
-        self.features = _feature_names(best)
+        self.features = pipelines.feature_names(model)
         classes = getattr(self.head, "classes_", None)
         self.names = None if classes is None else tuple(map(str, classes))
-        self.frame = frame
+        self.logits_of = _logits_of(self.head)
+        self.threshold = _threshold(model, self.head)
         if frame.origin.ndim != 1:
             raise HyperstripError(f"a scikit-learn model takes rows, not {frame.origin.shape}")
         self._check_axes()
 
     @property
-    def logits_of(self) -> str | None:
-        last = getattr(self.head, "out_activation_", "identity")
-        return {"softmax": "softmax", "logistic": "sigmoid"}.get(last)
+    def about(self) -> dict[str, Any]:
+        """The fields of its network's Head."""
+        last = self.logits_of or ("predict_proba" if hasattr(self.head, "predict_proba") else None)
+        return {
+            "logits_of": self.logits_of,
+            "labels": self.names,
+            "last_steps": (last,) if last else (),
+            "threshold": self.threshold,
+            "regressor": self.names is None,
+        }
 
     def split(self) -> tuple[nn.Module, Frame]:
         """The layers after the affine steps, and the inputs that reach them."""
         origin, axes = self.frame.origin, self.frame.axes
         reach = _FAR / 2.0 ** np.frexp(abs(axes).max(1, keepdims=True))[1]
+        base = np.where(axes.any(0), 0, origin)
         with self._explaining():
-            rows = self._in_models_order(np.vstack([0 * origin, origin, reach * axes]))
-            zero, start, *far = self._affine(rows)
-        moved = replace(self.frame, origin=start, axes=(far - zero) / reach, bulk=2 * abs(zero))
+            rows = self._table(np.vstack([base, origin, base + reach * axes]), self.frame.held)
+            near, start, *far = self._affine(rows)
+            constants = near
+            if np.isfinite(origin).all() and pipelines.all_affine(self.steps):
+                (constants,) = self._affine(self._table(0 * origin[None], {}))
+        if not np.isfinite(start).all():
+            self.frame.require_numbers("and no step of the model replaces it")
+        bulk = 2 * np.maximum(abs(constants), abs(near))
+        moved = replace(self.frame, origin=start, axes=(far - near) / reach, bulk=bulk, held={})
         layers: list[nn.Module] = []
         for index, weight in enumerate(getattr(self.head, "coefs_", ())):
             layer = nn.Linear(len(weight), weight.shape[1], device="meta")
@@ -93,23 +94,23 @@ class Estimator:
         if self.names is not None:
             predicted = self._ask("predict", inputs)
             if predicted.ndim > 1:
-                raise HyperstripError(f"this {_kind(self.head)} gives several labels to a row")
+                raise HyperstripError(f"this {kind_of(self.head)} gives several labels to a row")
+            scores = scores - self.threshold * (np.arange(scores.shape[1]) == 1)
             chosen = scores[predicted[:, None] == self.head.classes_]
             agrees &= (chosen >= scores.max(1) - 2 * slack[:, 0]).all()
         if not agrees:
             raise HyperstripError(
-                f"the steps that were read do not reproduce the {_kind(self.model)}'s predictions"
+                f"the steps that were read do not reproduce the {kind_of(self.model)}'s predictions"
             )
 
     def _affine(self, rows: Any) -> Floats:
-        for step in self.steps:
-            rows = step.transform(rows)
+        rows = pipelines.transform(self.steps, rows)
         if not hasattr(self.head, "coefs_"):
             rows = self.head.decision_function(rows)
         elif rows.shape[1] != self.head.n_features_in_:
             raise ValueError(f"it takes {self.head.n_features_in_} features, not {rows.shape[1]}")
-        dense = rows.toarray() if sparse.issparse(rows) else np.asarray(rows, np.float64)
-        return dense.reshape(len(dense), -1)
+        numbers = np.asarray(pipelines.dense(rows), np.float64)
+        return numbers.reshape(len(numbers), -1)
 
     def _check_axes(self) -> None:
         if self.features and self.frame.features:
@@ -119,18 +120,18 @@ class Estimator:
                     f"the model has no feature {strange[0]!r}; it has {', '.join(self.features)}"
                 )
 
-    def _in_models_order(self, inputs: Floats) -> Any:
+    def _table(self, inputs: Floats, held: Mapping[int, Any]) -> Any:
         """Named features go to the model's columns of the same names, in whatever order."""
         if not self.features:
-            return inputs
+            return _with_held(inputs, held).to_numpy(object if held else float)
         given = self.frame.features or self.features
         if len(given) != inputs.shape[1]:
             raise ValueError(f"it takes {len(given)} features, not {inputs.shape[1]}")
         missing = [name for name in self.features if name not in given]
-        if missing and _kind(next(iter(self.steps), None)) != "ColumnTransformer":
+        if missing and kind_of(next(iter(self.steps), None)) != "ColumnTransformer":
             raise ValueError(f"the row lacks {', '.join(missing)}")
         columns = [name for name in self.features if name in given]
-        return pd.DataFrame(inputs, columns=list(given))[columns]
+        return _with_held(inputs, held).set_axis(list(given), axis=1)[columns]
 
     def _ask(self, method: str, inputs: Floats) -> Any:
         """The answer of the user's own estimator, to a table with the names of the user's row.
@@ -138,10 +139,12 @@ class Estimator:
         scikit-learn refuses names that are out of order, so if `features` were misread, this
         fails. It cannot repeat the reader's mistake.
         """
-        rows: Any = inputs.copy()  # a scaler may work in place
+        rows = _with_held(inputs, self.frame.held)
         if names := self.frame.features or self.features:
-            rows = pd.DataFrame(rows, columns=list(names))
+            rows = rows.set_axis(list(names), axis=1)
             rows = rows.filter(self.features) if self.features else rows
+        else:
+            rows = rows.to_numpy(copy=True)
         with self._explaining(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X has feature names, but")
             return getattr(self.model, method)(rows)
@@ -150,55 +153,64 @@ class Estimator:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except (ValueError, KeyError, IndexError) as error:
+        except HyperstripError:
+            raise
+        except (ValueError, TypeError, KeyError, IndexError, AttributeError) as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise HyperstripError(
-                f"the {_kind(self.model)} fails: {cause}. {self.frame.cure}"
+                f"the {kind_of(self.model)} fails: {cause}. {self.frame.cure}"
             ) from error
 
 
-def _kind(step: Any) -> str:
-    """A class's name, with its module unless it is scikit-learn's own."""
-    kind = type(step)
-    own = kind.__module__.startswith("sklearn.")
-    return kind.__name__ if own else f"{kind.__module__}.{kind.__name__}"
+def _with_held(inputs: Floats, held: Mapping[int, Any]) -> pd.DataFrame:
+    """A copy, since a scaler may work in place. A missing value may be that of a text column."""
+    table = pd.DataFrame(inputs, copy=True)
+    for place, value in held.items():
+        column = [np.nan if value is pd.NA else value] * len(table)
+        table[place] = pd.Series(column, dtype=object if pd.isna(value) is True else None)
+    return table
 
 
-def _feature_names(model: Any) -> tuple[str, ...] | None:
-    """The columns that the model was fitted on. A step such as "passthrough" keeps no record."""
-    for step in _chain(model):
-        if _kind(step) != "FeatureUnion":
-            return tuple(getattr(step, "feature_names_in_", ())) or None
-        parts = [part for _, part in step.transformer_list if not isinstance(part, str)]
-        if parts:
-            return next(filter(None, map(_feature_names, parts)), None)
-    return None
+def _logits_of(head: Any) -> str | None:
+    """What turns its scores into probabilities, if that is a softmax or a sigmoid."""
+    if hasattr(head, "out_activation_"):
+        return {"softmax": "softmax", "logistic": "sigmoid"}.get(head.out_activation_)
+    logistic = kind_of(head) in _LOGISTIC or getattr(head, "loss", None) == "log_loss"
+    plain = len(head.classes_) == 2 and getattr(head, "multi_class", None) != "multinomial"
+    return "sigmoid" if logistic and plain else None
 
 
-def _chain(model: Any) -> Iterator[Any]:
-    if type(model) is not Pipeline:
-        yield model
-        return
-    for _, step in model.steps:
-        if step is not None and not isinstance(step, str):
-            yield from _chain(step)
-
-
-def _check_fitted(step: Any) -> None:
-    try:
-        check_is_fitted(step)
-    except NotFittedError:
-        raise HyperstripError(f"the {_kind(step)} is not fitted yet; call its fit first") from None
+def _threshold(model: Any, head: Any) -> float:
+    """The score above which a classifier of two classes gives the second."""
+    wrappers = (own for own in pipelines.unwrapped(model) if kind_of(own) in pipelines.THRESHOLDS)
+    if (outer := next(wrappers, None)) is None:
+        return 0.0
+    if len(getattr(head, "classes_", ())) != 2:
+        raise HyperstripError(f"a {kind_of(outer)} needs a classifier of two classes")
+    if kind_of(outer) == "FixedThresholdClassifier":
+        level, positive = outer.threshold, outer.pos_label
+    else:  # scikit-learn has no public way to the class that was tuned for
+        level, positive = outer.best_threshold_, outer._curve_scorer._get_pos_label()
+    if outer.response_method != "decision_function" and hasattr(head, "predict_proba"):
+        level = 0.5 if level == "auto" else level
+        if _logits_of(head) is None or not 0 < level < 1:
+            raise HyperstripError(
+                f"the {kind_of(outer)} cuts the probability of a {kind_of(head)} at {level:g}. "
+                "That can be mapped only between 0 and 1, for a probability that is a sigmoid."
+            )
+        level = special.logit(level)
+    level = 0.0 if level == "auto" else float(level)
+    return -level if positive == head.classes_[0] else level
 
 
 def _check_head(head: Any) -> None:
-    kind = _kind(head)
+    kind = kind_of(head)
     if kind not in {*_LINEAR, "MLPClassifier", "MLPRegressor", "SVC"}:
         raise HyperstripError(
             f"{kind} cannot be mapped. Of scikit-learn's models, MLPClassifier, MLPRegressor and "
             "the linear classifiers can."
         )
-    _check_fitted(head)
+    check_fitted(head)
     if kind == "SVC" and (head.kernel != "linear" or len(head.classes_) > 2):
         raise HyperstripError("SVC can be mapped only with a linear kernel and two classes")
     if kind.startswith("MLP"):
@@ -210,27 +222,3 @@ def _check_head(head: Any) -> None:
             raise HyperstripError(f"{kind} ends in exp, which is not piecewise linear")
         if head.out_activation_ == "logistic" and head.n_outputs_ > 1:
             raise HyperstripError(f"this {kind} gives several labels to a row")
-
-
-def _check_affine(step: Any) -> None:
-    kind = _kind(step)
-    if kind in ("ColumnTransformer", "FeatureUnion"):
-        _check_fitted(step)
-        entries = step.transformer_list if kind == "FeatureUnion" else step.transformers_
-        for _, part, *columns in entries:
-            if not isinstance(part, str) and (not columns or np.size(columns[0])):
-                for inner in _chain(part):
-                    _check_affine(inner)
-        return
-    if getattr(step, "clip", False):
-        kind += " with clip=True"
-    elif getattr(step, "func", None) is not None:
-        kind += " with a function"
-    elif kind == "SimpleImputer" and not pd.isna(step.missing_values):
-        kind += f" of {step.missing_values!r}"
-    if kind not in _AFFINE:
-        raise HyperstripError(
-            f"the step {kind} is not affine, so it cannot be mapped. Scalers, PCA and feature "
-            "selection can. Or map the steps after it, on its output."
-        )
-    _check_fitted(step)

@@ -1,7 +1,8 @@
 """The flat piece of input space that a network's coordinates stand for, and its limit of size."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,14 @@ class Frame:
     cure: str  # what to tell a user whose model fails on such an input
     features: tuple[str, ...] | None = None  # the names of a flat input's entries
     bulk: Floats | float = 0.0  # the size of any constants that were folded into the origin
+    held: Mapping[int, Any] = field(
+        default_factory=dict
+    )  # entries of the origin, as they were given
+
+    def require_numbers(self, why: str) -> None:
+        for place in np.flatnonzero(~np.isfinite(self.origin))[:1]:
+            name = repr(self.features[place]) if self.features else place
+            raise HyperstripError(f"feature {name} of the row is {self.held[place]!r}, {why}")
 
     def embed(self, coordinates: Floats) -> Floats:
         return self.origin + np.tensordot(self.centre + self.half * coordinates, self.axes, 1)

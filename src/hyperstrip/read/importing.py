@@ -72,6 +72,8 @@ def import_network(
         torch.no_grad(),
         new_tensors_on_cpu(),
     ):
+        if isinstance(model, nn.Module | str | os.PathLike):
+            frame.require_numbers("and only a scikit-learn pipeline can read that")
         if isinstance(model, nn.Module):
             with lend(model) as source:
                 return _read(source, frame, select)
@@ -106,7 +108,7 @@ def _read_estimator(model: Fitted, frame: Frame, select: str | int | None) -> Im
     imported = import_network(*estimator.split(), select)
     samples = imported.samples
     estimator.check(samples.points, samples.outputs, rounding.MARGIN * samples.errors)
-    imported = _with_head(imported, logits_of=estimator.logits_of, labels=estimator.names)
+    imported = _with_head(imported, **estimator.about)
     return replace(imported, features=estimator.features)
 
 
@@ -140,7 +142,7 @@ class _Reader:
             raise tracer.refusal
         name, scores = self._choose(tracer, outputs, select)
         try:
-            network = graph.finish(scores.logits, scores.logits_of)
+            network = graph.finish(scores.logits, scores.last_steps)
         except Unsupported as error:
             raise HyperstripError(f"the model {error}") from None
 

@@ -35,6 +35,7 @@ SQUASHES = {
     "_softmax": "softmax",
     "_log_softmax": "log_softmax",
     "sigmoid": "sigmoid",
+    "tanh": "tanh",
     "log_sigmoid_forward": "log_sigmoid",
     "log": "log",  # only of a probability
 }
@@ -45,7 +46,7 @@ SHAPED = {
     *(f"new_{kind}" for kind in ("zeros", "ones", "full", "empty", "empty_strided")),
 }
 _CURVED = {
-    *("gelu", "silu", "mish", "tanh", "elu", "celu", "softplus", "hardswish", "glu", "erf"),
+    *("gelu", "silu", "mish", "elu", "celu", "softplus", "hardswish", "glu", "erf"),
     *("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "reciprocal", "sin", "cos", "logsumexp"),
     *("native_layer_norm", "native_group_norm", "var", "std", "prod"),
 }

@@ -55,8 +55,8 @@ class Scores:
     """An output, as it was before any final squashing function."""
 
     logits: Terms
-    logits_of: str | None = None
-    left_off: tuple[int, ...] = ()
+    last_steps: tuple[str, ...] = ()  # the functions that are left off, from first to last
+    left_off: tuple[int, ...] = ()  # their turns
     offset: Floats | float = 0.0  # what the model then adds to them, as in 1 - sigmoid(z)
 
 
@@ -239,12 +239,12 @@ class Tracer(Float64):
                     f"{last.place} takes the {squash.name} of one value, so the model is constant"
                 )
         inner = self.scores(squash.logits[entries])
-        if squash.name == "log" and inner.logits_of not in ("softmax", "sigmoid"):
+        if squash.name == "log" and inner.last_steps[:1] not in [("softmax",), ("sigmoid",)]:
             raise HyperstripError(f"{last.place} {operators.why_not('log')}")
         offset = output["scale"] * inner.offset + output["shift"]
         logits = terms.scaled(inner.logits, output["scale"])
         return Scores(
-            logits, inner.logits_of or squash.name, (*inner.left_off, squash.turn), offset
+            logits, (*inner.last_steps, squash.name), (*inner.left_off, squash.turn), offset
         )
 
     def notice(self, what: str) -> None:

@@ -12,22 +12,15 @@ import shapely
 from numpy.typing import ArrayLike
 
 from hyperstrip.errors import HyperstripError
+from hyperstrip.geometry import rules
 from hyperstrip.geometry.boundex import routes
 from hyperstrip.geometry.boundex.membership import Partition
 from hyperstrip.geometry.boundex.nearest import Margins, nearest_points
 from hyperstrip.geometry.boundex.proof import Proof
 from hyperstrip.geometry.classes import class_names, names_for, position, positions
-from hyperstrip.geometry.domain import (
-    Box,
-    Plane,
-    as_floats,
-    as_points,
-    axis_names,
-    coordinates_of,
-    frame_of,
-    in_order,
-    named_plane,
-)
+from hyperstrip.geometry.domain import Box, frame_of
+from hyperstrip.geometry.features import as_floats, in_order
+from hyperstrip.geometry.plane import Plane, as_points, axes_in, coordinates_of, named_plane
 from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.geometry.skelex.walking import MAX_PIECES, Effort
 from hyperstrip.geometry.storage import Contents, Result, setting_of
@@ -51,6 +44,8 @@ def boundex(
     plane: Plane | None = None,
     select: str | int | None = None,
     names: Sequence[str] | None = None,
+    rule: str = "highest",
+    levels: Sequence[float] | None = None,
     probes: int | None = None,
     max_pieces: int = MAX_PIECES,
     threads: int | None = None,
@@ -65,7 +60,13 @@ def boundex(
     that it has missed no island. If it can neither do that nor make the skeleton, it refuses.
 
     :param skeleton: what :func:`skelex` returned, or a model that it would take. The other
-        arguments but ``names`` are for a model, and those not listed here mean what they do there.
+        arguments but ``names``, ``rule`` and ``levels`` are for a model, and those not listed here
+        mean what they do there.
+    :param rule: ``"lowest"`` for a model whose least output wins, such as one of costs. A single
+        output then means class 1 where it is negative.
+    :param levels: up to 100 increasing values that divide a single output into classes. Class
+        ``i`` lies above level ``i - 1``, up to level ``i``. They are in the model's own units:
+        after a sigmoid, or a softmax of two classes, they are probabilities of class 1.
     :param probes: leave the proof out, and follow the boundary from a lattice with so many points
         along each side, from 2 to 1,024. **An island between them can be missed**, so the
         decision's ``complete`` is False, and its plot and its files say so.
@@ -80,15 +81,20 @@ def boundex(
     [0, 1, -1]
     >>> round(boundex(nn.Identity(), box=((0, 2), (0, 2))).polygons[1].area, 9)
     2.0
+    >>> boundex(nn.Linear(2, 1), box=((0, 2), (0, 2)), levels=[0.3, 0.7]).names
+    ('up to 0.3', '0.3 to 0.7', 'above 0.7')
     """
+    asked = rules.parse(rule, levels)
     if isinstance(skeleton, Skeleton):
         if not (box is plane is select is None):
             raise HyperstripError(
                 "a skeleton has its box, plane and output already: leave them out"
             )
-        head = skeleton.maps.head
-        known = skeleton.names if names is None else names_for(names, head)
-        return _decision(routes.from_skeleton(skeleton), head, skeleton.plane, known)
+        step = rules.rule_for(skeleton.maps.head, skeleton.samples, *asked)
+        head = step.head if step else skeleton.maps.head
+        kept = names is None and len(skeleton.names or ()) == head.classes
+        known = skeleton.names if kept else names_for(names, head)
+        return _decision(routes.from_skeleton(skeleton, step), head, skeleton.plane, known)
     if box is None:
         raise HyperstripError(
             "boundex takes what skelex returns, or a model and a box, not a "
@@ -99,6 +105,8 @@ def boundex(
         probes = parsing.whole(probes, "probes", least=2, most=MAX_PROBES)
     effort = Effort(parsing.count(max_pieces, "max_pieces"), parsing.threads(threads), progress)
     imported = import_network(skeleton, frame_of(area, plane), select, progress)
+    if step := rules.rule_for(imported.network.head, imported.samples, *asked):
+        imported = step.on_network(imported)
     plane, known = named_plane(plane, imported.features), names_for(names, imported.network.head)
     found = routes.from_model(imported, area, probes, effort)
     return _decision(found, imported.network.head, plane, known)
@@ -179,6 +187,12 @@ class Decision(Result):
         >>> decision.nearest([[1.5, 0.5]], scale=(1, 1000)).round(3).tolist()  # y is cheap
         [[1.5, 1.5]]
         """
+        last = self.head.logits_of or ""
+        if self.head.outputs > 1 and last.startswith(("tanh", "reversed")):
+            raise HyperstripError(
+                f"nearest cannot tell where float32 keeps several outputs in order after a {last}. "
+                "Use distance(), or map the model without that step."
+            )
         array = as_points(points, self.plane)
         own = self.classify(array)
         goal = None if target is None else position(target, "target", self.head, self.names)
@@ -186,7 +200,7 @@ class Decision(Result):
             label: (own >= 0) & (own != label if goal is None else label == goal)
             for label in self.polygons
         }
-        axes = self.plane.names if self.plane else None
+        axes = axes_in(self.plane, scale)
         units = as_floats(1 if scale is None else in_order(scale, axes, "scale"), "scale")
         if units.shape not in ((), (2,)) or not (np.isfinite(units) & (units > 0)).all():
             raise HyperstripError(f"scale must be two positive numbers, not {units.tolist()}")
@@ -234,13 +248,13 @@ class Decision(Result):
         maps.draw_decision(ax, self.polygons, self.boundary, known, colours, (points, labels))
         if not self.complete:
             maps.note(ax, UNPROVED)
-        return maps.frame_plane(ax, self.box, axis_names(self.plane), bool(self.plane))
+        return maps.frame_plane(ax, self.box, self.plane)
 
     def to_geojson(self, names: Sequence[str] | None = None) -> dict[str, Any]:
         """A FeatureCollection with one feature for each class, in RFC 7946's ring order.
 
         Its properties are ``class``, ``area`` and, if names are known, ``name``. The collection
-        says whether it is ``complete``, and a plane of two features adds their names, as ``axes``.
+        says whether it is ``complete``, and a plane with names adds them, as ``axes``.
         """
         known = self.names if names is None else names_for(names, self.head)
         features = [

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import checks
@@ -13,6 +16,8 @@ from hyperstrip.geometry.boundex.membership import Partition, partition_of
 from hyperstrip.geometry.boundex.nearest import Margins
 from hyperstrip.geometry.boundex.proof import OutOfReach, Proof, Prover
 from hyperstrip.geometry.domain import Box
+from hyperstrip.geometry.rules import Rule
+from hyperstrip.geometry.skelex.affine import ScoreMaps
 from hyperstrip.geometry.skelex.skeleton import MAX_CELLS, Skeleton, TooManyCells, skeleton_of
 from hyperstrip.geometry.skelex.walking import MAX_PIECES, Effort
 from hyperstrip.network.incremental import compile_network
@@ -37,7 +42,12 @@ class Found(NamedTuple):
     proof: Proof | None = None
 
 
-def from_skeleton(skeleton: Skeleton) -> Found:
+def from_skeleton(skeleton: Skeleton, rule: Rule | None = None) -> Found:
+    if rule:
+        values = np.hstack(rule.scores(*np.hsplit(skeleton.mesh.values, 2)))
+        maps = ScoreMaps(rule.head, skeleton.domain, skeleton.maps.areas, skeleton.maps, rule)
+        mesh, samples = replace(skeleton.mesh, values=values), rule.on_samples(skeleton.samples)
+        skeleton = replace(skeleton, mesh=mesh, maps=maps, samples=samples)
     partition = partition_of(skeleton)
     return Found(partition, partial(margins_of_cells, skeleton.mesh, skeleton.maps, partition))
 

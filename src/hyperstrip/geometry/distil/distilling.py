@@ -39,7 +39,8 @@ def distil(decision: Decision, *, keep_edges: bool = False) -> nn.Module:
     """Build a small float64 network that has the same decision polygons on the box.
 
     It takes (n, 2) coordinates, has as many outputs as the model, and is made of linear layers,
-    minima and maxima. Its values are not the model's; only the winning class is.
+    minima and maxima. Its values are not the model's; only the winning class is. Its highest output
+    wins, whatever ``rule`` made the decision, and with ``levels`` it has outputs for their classes.
 
     Between two classes it has about one linear region for each straight edge of the boundary, and
     among more, about two. The chapter "The smallest skeleton" has the bounds.

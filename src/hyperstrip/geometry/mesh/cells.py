@@ -48,6 +48,14 @@ class Mesh:
         """(n, 2, 2): the two ends of these edges."""
         return self.points[np.column_stack([self.corners[edges], self.edge_ends[edges]])]
 
+    def zeros(self, values: Floats) -> Floats:
+        """(n, 2, 2): the segments on which these values at the vertices stop being positive."""
+        start, end = values[self.corners], values[self.edge_ends]
+        crossed = (start > 0) != (end > 0)
+        first, last = self.segments(crossed).swapaxes(0, 1)
+        share = start[crossed] / (start - end)[crossed]
+        return (first + share[:, None] * (last - first)).reshape(-1, 2, 2)
+
     def across(self, labels: Ints) -> Ints:
         """For each edge, the label of the cell on its other side; -1 if there is none."""
         return np.where(self.twins < 0, -1, labels[self.cell_of_corner[self.twins]])

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hyperstrip.geometry.domain import Box
+from hyperstrip.geometry.rules import Rule
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Head, Network
 from hyperstrip.network.rounding import Float32Errors
@@ -102,3 +103,22 @@ class NetworkMaps(CellMaps):
                 state = stage.advance(state, owner[firsts], places=places, errors=errors)
                 owner = np.cumsum(fork < depth) - 1
             yield state[owner]
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreMaps(CellMaps):
+    """Those of the scores that a rule makes of the outputs."""
+
+    outputs: CellMaps
+    rule: Rule
+
+    def on_unit_square(self, cells: Ints, errors: bool) -> Floats:
+        maps = self.rule.linear(self.outputs.on_unit_square(cells, errors))
+        maps[:, 0] += self.rule.bias
+        return maps
+
+    def float32_errors(self, cells: Ints) -> Floats:
+        errors, signature = np.split(self.outputs.float32_errors(cells), [-1], axis=1)
+        errors = self.rule.spread(errors)
+        errors[:, 0] += Float32Errors.of_constants(self.rule.bulk)
+        return np.concatenate([errors, self.rule.linear(signature)], 1)

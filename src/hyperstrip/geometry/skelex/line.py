@@ -12,7 +12,9 @@ from numpy.typing import ArrayLike
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import checks
 from hyperstrip.geometry.classes import class_names, names_for
-from hyperstrip.geometry.domain import as_floats, frame_between
+from hyperstrip.geometry.domain import frame_between
+from hyperstrip.geometry.features import as_floats
+from hyperstrip.geometry.rules import rule_for
 from hyperstrip.geometry.skelex import layerwise, walking
 from hyperstrip.geometry.skelex.walking import (
     CLASS,
@@ -73,8 +75,10 @@ def skelex_line(
     threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
     limit = parsing.count(max_pieces, "max_pieces")
     imported = import_network(model, frame_between(a, b), select, progress)
-    network, samples = imported.network, imported.samples
-    known = names_for(names, network.head)
+    head = imported.network.head
+    if head.threshold and (step := rule_for(head, imported.samples)):
+        imported = step.on_network(imported)
+    network, samples, known = imported.network, imported.samples, names_for(names, head)
     checks.check_gaps(samples)
     at = (samples.points[:, 0] + 1) / 2
     for rows in _attempts(imported, Effort(limit, threads, progress)):
@@ -84,7 +88,8 @@ def skelex_line(
             if len(line.knots) - 1 > limit:
                 raise _too_many(limit)
             checks.check_values(line.evaluate(at), _interpolate(at, line.knots, errors), samples)
-            return replace(line, values=network.head.unmask(line.values), names=known)
+            line = replace(line, values=head.unmask(line.values + head.threshold), names=known)
+            return replace(line, changes=(), first=None) if head.regressor else line
     raise checks.disagreement(wrong)
 
 
@@ -187,10 +192,10 @@ class LineSkeleton(Result):
     layers: Ints
     #: ``(t, class before, class after)`` for each change. Classes are as in :func:`boundex`.
     changes: tuple[tuple[float, int, int], ...]
-    #: The name of the final softmax or sigmoid that was left off, if there was one.
+    #: The name of the final softmax, sigmoid or tanh that was left off, if there was one.
     logits_of: str | None
-    #: The class up to the first change.
-    first: int
+    #: The class up to the first change. A scikit-learn regressor has None, and no changes.
+    first: int | None
     #: The classes' names, if they are known.
     names: tuple[str, ...] | None = None
 
@@ -206,8 +211,12 @@ class LineSkeleton(Result):
         """Draw the outputs against t, over the winning class's colour."""
         from hyperstrip.plotting import maps  # matplotlib is slow to import
 
-        ax, names = maps.axes(ax), class_names(self.names, max(2, self.values.shape[1]))
-        winners = {0.0: self.first} | {t: after for t, _, after in self.changes}
+        ax, outputs = maps.axes(ax), self.values.shape[1]
+        if self.first is None:
+            winners, names = {}, self.names or [f"output {index}" for index in range(outputs)]
+        else:
+            winners = {0.0: self.first} | {t: after for t, _, after in self.changes}
+            names = class_names(self.names, max(2, outputs))
         maps.draw_line(ax, self.knots, self.values, winners, names)
         ax.set_ylabel("logit" if self.logits_of else "output")
         return ax

@@ -9,6 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from hyperstrip.geometry import checks
+from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.mesh.cells import Mesh
 from hyperstrip.geometry.mesh.sampling import values_at
 from hyperstrip.geometry.skelex.affine import CellMaps
@@ -67,33 +68,53 @@ class Tessellation:
         return self.maps.on_box(self.cell_of_tile)[:, self.outputs]
 
     @cached_property
+    def slopes(self) -> Floats:
+        """Shape (tiles, outputs): the length of each output's gradient."""
+        return np.hypot(self.affine[..., 0], self.affine[..., 1])
+
+    @cached_property
     def edges(self) -> Floats:
         """Shape (edges, 2, 2): both ends of each straight piece between two tiles."""
         mesh, tiles = self.mesh, self.tile_of_cell
         return mesh.segments(mesh.across(tiles) > tiles[mesh.cell_of_corner])
 
+    @cached_property
+    def neighbours(self) -> Ints:
+        """Shape (2, edges): the two tiles at each of the edges."""
+        own, other = (
+            self.tile_of_cell[self.mesh.cell_of_corner],
+            self.mesh.across(self.tile_of_cell),
+        )
+        return np.stack([own, other])[:, other > own]
+
+    def image_of(self, values: Floats) -> Floats:
+        mesh, each = self.mesh, np.arange(len(self.mesh.corners))
+        flat = values[self.tile_of_cell[mesh.cell_of_corner], None]
+        return _image(Mesh(mesh.points[mesh.corners], flat, each, mesh.offsets), self.maps.box)
+
 
 def pixels(tiles: Tessellation) -> Floats:
-    """(rows, columns, outputs): a few of the tiles' outputs, on a fine grid."""
+    """The tiles' first output, on a fine grid."""
+    values = tiles.mesh.values[:, tiles.outputs[:1]].copy()
+    return _image(replace(tiles.mesh, values=values), tiles.maps.box)
+
+
+def _image(mesh: Mesh, box: Box) -> Floats:
     ticks = (2 * np.arange(_PIXELS) + 1) / _PIXELS - 1
-    points = tiles.maps.box.from_unit(np.stack(np.meshgrid(ticks, ticks), -1).reshape(-1, 2))
-    mesh = replace(tiles.mesh, values=tiles.mesh.values[:, tiles.outputs[:3]].copy())
-    return values_at(mesh, points).reshape(_PIXELS, _PIXELS, -1)
+    points = box.from_unit(np.stack(np.meshgrid(ticks, ticks), -1).reshape(-1, 2))
+    return values_at(mesh, points).reshape(_PIXELS, _PIXELS)
 
 
 def plot_tiles(tiles: Tessellation, ax: "Axes", colours: Any = None) -> "Axes":
-    """Draw cells or linear regions, coloured by their gradient unless colours are given."""
+    """Draw cells or linear regions. Unless colours are given, tints tell neighbours apart."""
     from hyperstrip.plotting import maps
 
-    box = tiles.maps.box.bounds
-    if colours is None and len(tiles.mesh) > maps.MANY_CELLS:
-        maps.draw_slopes(ax, pixels(tiles), box)
-    else:
-        maps.fill(
-            ax, tiles.polygons, maps.map_colours(tiles.affine) if colours is None else colours
-        )
-    maps.draw_segments(ax, tiles.edges)
-    maps.frame(ax, box)
+    if colours is None and len(tiles.mesh) <= maps.MANY_CELLS:
+        colours = maps.tints(len(tiles), tiles.neighbours)
+    if colours is not None:
+        maps.fill(ax, tiles.polygons, colours, zorder=maps.SHADING)
+    maps.draw_segments(ax, tiles.edges, zorder=maps.CREASES)
+    maps.frame(ax, tiles.maps.box.bounds)
     return ax
 
 

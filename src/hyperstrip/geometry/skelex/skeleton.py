@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import checks
 from hyperstrip.geometry.classes import names_for, position
-from hyperstrip.geometry.domain import Box, Plane, as_points, axis_names, frame_of, named_plane
+from hyperstrip.geometry.domain import Box, frame_of
 from hyperstrip.geometry.mesh import cells
 from hyperstrip.geometry.mesh.cells import Mesh
 from hyperstrip.geometry.mesh.repair import repair
 from hyperstrip.geometry.mesh.sampling import values_at
+from hyperstrip.geometry.plane import Plane, as_points, named_plane
 from hyperstrip.geometry.skelex.activation_regions import activation_regions, has_too_many_cells
 from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps, forks_among
 from hyperstrip.geometry.skelex.linear_regions import Tessellation, join_cells, pixels, plot_tiles
@@ -24,7 +25,7 @@ from hyperstrip.network import rounding
 from hyperstrip.network.restriction import restrict
 from hyperstrip.read.importing import Imported, Model, Samples, import_network
 from hyperstrip.support import parsing
-from hyperstrip.support.arrays import Floats
+from hyperstrip.support.arrays import Floats, Ints
 from hyperstrip.support.progress import busy
 
 if TYPE_CHECKING:
@@ -61,8 +62,8 @@ def skelex(
     box, and refused if they differ by more than rounding.
 
     :param model: a module, whose weights are left alone, the path of an ONNX file, or a fitted
-        scikit-learn model. A final softmax or sigmoid is left off, so the skeleton is that of
-        the logits.
+        scikit-learn model. A final softmax, sigmoid or tanh is left off, so the skeleton is that
+        of the logits.
     :param box: ``((x0, x1), (y0, y1))``. Float64 cannot resolve a cell narrower than about
         1e-11 of the box, so such cells may be left out; map a smaller box to see them.
     :param plane: the slice to map, if the model has more than two inputs.
@@ -123,7 +124,8 @@ def skeleton_of(
     values, errors = np.hsplit(values_at(mesh, area.from_unit(samples.points)), 2)
     checks.check_values(values, errors, samples)
     maps = NetworkMaps(network.head, area, areas, network, centres, forks, progress)
-    return Skeleton(area, mesh, maps, samples)
+    layers = np.take(network.layers, forks) if network.layers else forks
+    return Skeleton(area, mesh, maps, samples, layers)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -134,6 +136,7 @@ class Skeleton(Result):
     mesh: Mesh  # its values are the outputs, and then their errors
     maps: CellMaps
     samples: Samples
+    forks: Ints | None  # the model's first bend at which each cell parts from the one before it
     #: The plane that the box lies on, if there is one.
     plane: Plane | None = None
     #: The classes' names, if they are known.
@@ -155,7 +158,7 @@ class Skeleton(Result):
 
     @property
     def logits_of(self) -> str | None:
-        """The name of the final softmax or sigmoid that was left off, if there was one."""
+        """The name of the final softmax, sigmoid or tanh that was left off, if there was one."""
         return self.maps.head.logits_of
 
     @cached_property
@@ -166,6 +169,39 @@ class Skeleton(Result):
         """
         each = np.arange(len(self.mesh))
         return Tessellation(self.mesh, self.maps, range(self.outputs), each, each)
+
+    @cached_property
+    def edge_layers(self) -> Ints:
+        """For each of ``cells.edges``, the first layer that switches there, from 0.
+
+        Each activation counts as a layer, in the order in which the model runs them, and so does
+        each round of pairs in a maximum.
+        """
+        if self.forks is None:
+            raise HyperstripError("this skeleton was saved without its layers; make it again")
+        own, other = self.cells.neighbours
+        layers = np.empty(len(own), np.int64)
+        for layer in np.unique(self.forks)[::-1]:
+            family = np.cumsum(self.forks <= layer)
+            layers[family[own] != family[other]] = layer
+        return layers
+
+    def extremes(self) -> Floats:
+        """Shape (outputs, 2): each output's least and greatest value on the box.
+
+        >>> from torch import nn
+        >>> skelex(nn.ReLU(), box=((-1, 2), (1, 3))).extremes().tolist()
+        [[0.0, 2.0], [1.0, 3.0]]
+        """
+        values = self.mesh.values[:, : self.outputs]
+        return self.maps.head.unmask(np.stack([values.min(0), values.max(0)])).T
+
+    def lipschitz(self) -> Floats:
+        """Shape (outputs,): each output's steepest slope on the box, per unit of its coordinates.
+
+        It is the exact Lipschitz constant there, for the Euclidean distance.
+        """
+        return self.cells.slopes.max(0)
 
     def linear_regions(self, output: int | None = None) -> Tessellation:
         """Cells joined along the edges where every output, or the given one, has no crease.
@@ -185,32 +221,67 @@ class Skeleton(Result):
         values[inside] = values_at(self.mesh, array[inside])[:, : self.outputs]
         return self.maps.head.unmask(values)
 
-    def plot(self, output: int | None = None, *, ax: "Axes | None" = None) -> "Axes":
+    def plot(
+        self, output: int | None = None, *, by: str | None = None, ax: "Axes | None" = None
+    ) -> "Axes":
         """Draw the linear regions, in a new figure unless ``ax`` is given.
 
-        If there is one output, or one is chosen, its value is shaded under its own creases.
+        If there is one output, or one is chosen, its value is shaded under its own creases. On axes
+        that also show a decision, its classes take the place of any shading.
+
+        :param by: ``"layer"`` colours each crease by the layer that made it. ``"slope"`` shades
+            one output's steepness.
         """
         from hyperstrip.plotting import maps  # matplotlib is slow to import
 
-        single = self.outputs == 1
+        by, single = (
+            by if by is None else parsing.choice(by, "by", ("layer", "slope")),
+            self.outputs == 1,
+        )
         if isinstance(output, str):
             output = position(output, "output", self.maps.head, None if single else self.names)
-        tiles, ax = self.linear_regions(output), maps.axes(ax)
-        if len(tiles.outputs) > 1:
-            plot_tiles(tiles, ax)
+        tiles = self.cells if by == "layer" and output is None else self.linear_regions(output)
+        if by == "layer":
+            own, other = tiles.tile_of_cell[self.cells.neighbours]
+            layers, ax = self.edge_layers[own != other], maps.axes(ax)
+            maps.draw_layers(ax, self.cells.edges[own != other], layers)
+        elif len(tiles.outputs) == 1:
+            ax = self._shade(tiles, by == "slope", ax)
+        elif by == "slope":
+            raise HyperstripError(
+                f'by="slope" needs one of the {self.outputs} outputs: pass output'
+            )
         else:
-            kind, index = "logit" if self.logits_of else "output", tiles.outputs[0]
-            title = kind if single else f"{kind} {index}"
-            title = f"{kind} of {self.names[index + single]}" if self.names else title
-            maps.draw_values(ax, pixels(tiles)[..., 0], self.box, title)
-            maps.draw_segments(ax, tiles.edges)
-        return maps.frame_plane(ax, self.box, axis_names(self.plane), bool(self.plane))
+            ax = plot_tiles(tiles, maps.axes(ax))
+            maps.add_key(ax, f"{len(tiles):,} linear regions", color=maps.INK, linewidth=0.8)
+        return maps.frame_plane(ax, self.box, self.plane)
+
+    def _shade(self, tiles: Tessellation, slope: bool, ax: "Axes | None") -> "Axes":
+        from hyperstrip.plotting import maps
+
+        (index,), single = tiles.outputs, self.outputs == 1
+        if index in self.maps.head.masked:
+            raise HyperstripError(f"output {index} is masked: it is minus infinity everywhere")
+        kind, ax = "logit" if self.logits_of else "output", maps.axes(ax)
+        title = kind if single else f"{kind} {index}"
+        title = f"{kind} of {self.names[index + single]}" if self.names else title
+        if slope:
+            image, reach = tiles.image_of(tiles.slopes[:, 0]), (0, tiles.slopes.max())
+            maps.draw_values(ax, image, reach, self.box, f"slope of {title}")
+        else:
+            maps.draw_values(ax, pixels(tiles), self.extremes()[index], self.box, title)
+            values = self.mesh.values[:, index]
+            if values.min() < 0 < values.max():  # a plateau at zero has two borders
+                maps.draw_zeros(ax, np.vstack([self.mesh.zeros(values), self.mesh.zeros(-values)]))
+        maps.draw_segments(ax, tiles.edges, zorder=maps.CREASES)
+        return ax
 
     def _contents(self) -> Contents:
         mesh, maps, cells = self.mesh, self.maps, np.arange(len(self.mesh))
         header, arrays = setting_of(maps.head, self.box, self.plane, self.names)
         arrays |= {"points": mesh.points, "values": mesh.values}
         arrays |= {"corners": mesh.corners, "offsets": mesh.offsets, "areas": maps.areas}
+        arrays |= {} if self.forks is None else {"layers": self.forks}
         arrays["maps"] = maps.on_unit_square(cells, errors=True)
         arrays["float32_errors"] = maps.float32_errors(cells)
         return header, arrays | {f"sample_{k}": array for k, array in vars(self.samples).items()}

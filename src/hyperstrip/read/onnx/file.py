@@ -60,7 +60,7 @@ def _load_data(tensor: onnx.TensorProto, path: Path) -> None:
         ) from error
 
 
-_SQUASHES = ("Softmax", "LogSoftmax", "Sigmoid", "Identity")
+_SQUASHES = ("Softmax", "LogSoftmax", "Sigmoid", "Tanh", "Identity")
 
 
 class OnnxModel:

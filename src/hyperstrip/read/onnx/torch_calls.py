@@ -302,6 +302,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Softmax": _softmax("softmax"),
     "Sub": torch.sub,
     "Sum": _fold(torch.add),
+    "Tanh": torch.tanh,
     "ai.onnx.ml.Imputer": _imputer,
     "ai.onnx.ml.LinearClassifier": lambda x, **options: (None, _linear_model(x, **options)),
     "ai.onnx.ml.LinearRegressor": _linear_model,

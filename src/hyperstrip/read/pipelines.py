@@ -1,0 +1,137 @@
+"""The steps of a scikit-learn model, and whether those that read the varying features are affine.
+
+Steps are accepted by their exact class, since a check at a few points could miss a rare jump.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import _safe_indexing  # public, despite its name
+from sklearn.utils.validation import check_is_fitted
+
+from hyperstrip.errors import HyperstripError
+
+_AFFINE = {
+    *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "SimpleImputer"),
+    *("PCA", "IncrementalPCA", "TruncatedSVD", "FastICA", "FactorAnalysis"),
+    *("GaussianRandomProjection", "SparseRandomProjection", "LinearDiscriminantAnalysis"),
+    *("VarianceThreshold", "SelectKBest", "SelectPercentile", "SelectFromModel", "RFE", "RFECV"),
+    "FunctionTransformer",
+}
+THRESHOLDS = ("FixedThresholdClassifier", "TunedThresholdClassifierCV")
+_WRAPPERS = (*THRESHOLDS, "GridSearchCV", "RandomizedSearchCV", "FrozenEstimator")
+_BRANCHING = ("ColumnTransformer", "FeatureUnion")
+
+
+def kind_of(step: Any) -> str:
+    """A class's name, with its module unless it is scikit-learn's own."""
+    kind = type(step)
+    own = kind.__module__.startswith("sklearn.")
+    return kind.__name__ if own else f"{kind.__module__}.{kind.__name__}"
+
+
+def feature_names(model: Any) -> tuple[str, ...] | None:
+    """The columns that the model was fitted on. A step such as "passthrough" keeps no record."""
+    for step in chain(model):
+        if kind_of(step) != "FeatureUnion":
+            return tuple(getattr(step, "feature_names_in_", ())) or None
+        parts = [part for _, part in step.transformer_list if not isinstance(part, str)]
+        if parts:
+            return next(filter(None, map(feature_names, parts)), None)
+    return None
+
+
+def check_fitted(step: Any) -> None:
+    try:
+        check_is_fitted(step)
+    except NotFittedError:
+        raise HyperstripError(
+            f"the {kind_of(step)} is not fitted yet; call its fit first"
+        ) from None
+
+
+def unwrapped(model: Any) -> Iterator[Any]:
+    """The model and all that it holds in a row, each wrapper before what it wraps."""
+    yield model
+    if kind_of(model) == "Pipeline":
+        for _, step in model.steps:
+            if step is not None and not isinstance(step, str):
+                yield from unwrapped(step)
+    elif kind_of(model) in _WRAPPERS:
+        fitted = vars(model).get("best_estimator_", vars(model).get("estimator_"))
+        if fitted is None and kind_of(model).endswith("CV"):
+            raise HyperstripError(f"the {kind_of(model)} holds no fitted model; fit it, with refit")
+        yield from unwrapped(model.estimator if fitted is None else fitted)
+
+
+def chain(model: Any) -> list[Any]:
+    """The steps that do the work."""
+    return [step for step in unwrapped(model) if kind_of(step) not in ("Pipeline", *_WRAPPERS)]
+
+
+def dense(rows: Any) -> Any:
+    return rows.toarray() if sparse.issparse(rows) else rows
+
+
+def transform(steps: Iterable[Any], rows: Any) -> Any:
+    """Rows that span a plane, after these steps. Whatever is equal in all of them is a constant."""
+    for step in steps:
+        if kind_of(step) in _BRANCHING:
+            for branch, columns in _branches(step):
+                if _vary(own := _columns(step, rows, columns)):
+                    transform(branch, own)
+        elif _vary(rows) and (name := _name(step)) not in _AFFINE:
+            raise HyperstripError(
+                f"the step {name} is not affine, and it reads a feature that varies. Only scalers, "
+                "PCA, feature selection and the like may read those. Vary other features, or map "
+                "the steps after it, on its output."
+            )
+        rows = step.transform(rows)
+    return rows
+
+
+def all_affine(steps: Iterable[Any]) -> bool:
+    return all(
+        all(all_affine(branch) for branch, _ in _branches(step))
+        if kind_of(step) in _BRANCHING
+        else _name(step) in _AFFINE
+        for step in steps
+    )
+
+
+def _branches(step: Any) -> Iterator[tuple[list[Any], Any]]:
+    """Each branch's steps, and the columns that it reads."""
+    check_fitted(step)
+    if kind_of(step) == "FeatureUnion":
+        entries: list[Any] = [(part, slice(None)) for _, part in step.transformer_list]
+    else:
+        entries = [(part, columns) for _, part, columns in step.transformers_]
+    return (
+        (chain(part), own) for part, own in entries if not isinstance(part, str) and np.size(own)
+    )
+
+
+def _columns(step: Any, rows: Any, columns: Any) -> Any:
+    if kind_of(step) == "ColumnTransformer" and hasattr(step, "feature_names_in_"):
+        rows = rows.reindex(columns=step.feature_names_in_)  # the row may lack a dropped one
+    return _safe_indexing(rows, columns, axis=1)
+
+
+def _vary(rows: Any) -> bool:
+    return bool((pd.DataFrame(dense(rows)).map(repr).nunique() > 1).any())
+
+
+def _name(step: Any) -> str:
+    """Its class, with any setting that keeps it from being affine."""
+    kind = kind_of(step)
+    if getattr(step, "clip", False):
+        return f"{kind} with clip=True"
+    if getattr(step, "func", None) is not None:
+        return f"{kind} with a function"
+    if kind == "SimpleImputer" and not pd.isna(step.missing_values):
+        return f"{kind} of {step.missing_values!r}"
+    return kind
