@@ -72,7 +72,7 @@ def forward(model, points):
 
 def sample(box, count=400):
     low, high = np.array(box, dtype=float).T
-    return np.random.default_rng(0).uniform(low, high, (count, 2))
+    return np.random.default_rng(0).uniform(low, high, (count, len(low)))
 
 
 def check_cover(polygons, box, rtol):

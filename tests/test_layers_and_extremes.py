@@ -6,7 +6,7 @@ from test_storage import SAVED, reopened
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.geometry.skelex import skeleton as module
+from hyperstrip.geometry.skelex import limits as module
 
 
 class Branches(nn.Module):

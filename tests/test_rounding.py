@@ -134,7 +134,7 @@ def test_restriction_keeps_degenerate_networks_exact(seed, monkeypatch):
     layers = [(0.7 * np.sign(w), 0 * b) for w, b in gaussian_layers(rng, [2, *[4] * 5, 3])]
     layers[-1][1][:] = 0.1, 0.2, 0.3
     whole = hs.skelex(build(layers), WIDE)
-    monkeypatch.setattr(skeletons, "_LARGE", 0)
+    monkeypatch.setattr("hyperstrip.geometry.skelex.limits._LARGE", 0)
     monkeypatch.setattr(Network, "cost", 10**6)
     restricted = check_invariants(build(layers), WIDE)
     assert len(restricted.linear_regions()) == len(whole.linear_regions())

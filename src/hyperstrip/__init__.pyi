@@ -9,6 +9,7 @@ from .experiments.results import Results as Results
 from .experiments.results import read_runs as read_runs
 from .geometry.boundex.decision import Decision as Decision
 from .geometry.boundex.decision import boundex as boundex
+from .geometry.boundex.surface import Surface as Surface
 from .geometry.distil.distilling import distil as distil
 from .geometry.domain import Plane as Plane
 from .geometry.loading import load as load
@@ -17,3 +18,4 @@ from .geometry.skelex.line import skelex_line as skelex_line
 from .geometry.skelex.linear_regions import Tessellation as Tessellation
 from .geometry.skelex.skeleton import Skeleton as Skeleton
 from .geometry.skelex.skeleton import skelex as skelex
+from .geometry.skelex.solid import Solid as Solid

@@ -1,7 +1,8 @@
 """Draw the exact decision map of an ONNX network.
 
 The network must be piecewise linear, apart from a final softmax, sigmoid or tanh, which is
-left off. A network with more than two inputs is mapped on a plane through its input space.
+left off. A network with more than two inputs is mapped on a plane through its input space. One with
+three can also be mapped whole, in a box of three sides.
 
 examples:
   hyperstrip skeleton model.onnx --box -1 1 -1 1 -o map.svg
@@ -9,26 +10,34 @@ examples:
   hyperstrip skeleton model.onnx --box -1 1 -1 1 --origin 0,0,1 --u 1,0,0 --v 0,1,0 -o map.png
   hyperstrip skeleton model.onnx --box -2 9 -2 9 --through a.npy b.npy c.npy -o map.geojson
   hyperstrip skeleton cnn.onnx --box -5 25 -5 25 --through a.npy b.npy c.npy --boundary-only
+  hyperstrip skeleton shape.onnx --box -1 1 -1 1 -1 1 -o shape.ply
 """
 
 import argparse
 import json
+from math import prod
 from pathlib import Path
+from typing import Any
 
 import hyperstrip as hs
 from hyperstrip.commands import exit_on_interrupt
 from hyperstrip.support import parsing
 from hyperstrip.support.files import check_writable, write_atomically
 
+_PICTURES = ("svg", "png", "pdf")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="an ONNX file")
-    parser.add_argument("--box", nargs="+", required=True, metavar="N", help="x0 x1 y0 y1")
+    parser.add_argument(
+        "--box", nargs="+", required=True, metavar="N", help="x0 x1 y0 y1, and for a solid z0 z1"
+    )
     parser.add_argument(
         "-o",
         "--output",
         metavar="FILE",
-        help=".svg, .png, .pdf, .geojson, or .npz for hs.load; without it, only count",
+        help=".svg, .png, .pdf, or .npz for hs.load; .geojson for a plane; .ply, .stl or .glb for a "
+        "solid; without it, only count",
     )
     parser.add_argument("--names", metavar="A,B", help="the classes' names, between commas")
     parser.add_argument("--axes", metavar="X,Y", help="the names of the two axes")
@@ -42,7 +51,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--select", metavar="OUTPUT", help="its name or position, if several could hold the scores"
     )
-    parser.add_argument("--max-cells", metavar="N", help="stop beyond this; default 5000000")
+    parser.add_argument(
+        "--max-cells",
+        metavar="N",
+        help="stop beyond this; default 5000000. Only with it are a solid's cells made",
+    )
     parser.add_argument(
         "--boundary-only",
         action="store_true",
@@ -69,22 +82,60 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     with exit_on_interrupt():
         # Imported here, so that `hyperstrip sweep` needs none of the geometry's packages.
+        from hyperstrip.geometry import rules
         from hyperstrip.geometry.classes import class_names
-        from hyperstrip.geometry.plane import axis_names, plane_from
         from hyperstrip.plotting.export import save_map
-        from hyperstrip.plotting.style import fonts_for, no_font
 
+    # Refuse before the work, not after it.
     names = None if arguments.names is None else parsing.names(arguments.names, "--names")
+    box, plane = parsing.box(arguments.box, "--box", solid=True), _plane(arguments)
     output = Path(arguments.output).expanduser() if arguments.output else None
-    if output:  # refuse before the work, not after it
-        texts = [*(names or ()), arguments.axes or ""]
-        letters = "".join(class_names(texts, len(texts)))
-        kind = parsing.choice(
-            output.suffix[1:], "file ending", ("svg", "png", "pdf", "geojson", "npz")
+    kind = output and _kind_of(output, len(box), [*(names or ()), arguments.axes or ""])
+    rules.parse(arguments.rule, arguments.levels)
+    with exit_on_interrupt():
+        result, creases, notes = _extract(arguments, box, plane, names)
+
+    if output and kind == "geojson":
+        write_atomically(output, json.dumps(result.to_geojson(), ensure_ascii=False).encode())
+    elif output and kind in _PICTURES:
+        save_map(output, kind, result.plot, creases, solid=len(box) == 3)
+    elif output:
+        (result.save if kind == "npz" else result.export)(output)
+
+    print(*notes, sep="\n")
+    labels, whole = class_names(result.names, result.head.classes), prod(b - a for a, b in box)
+    if len(box) == 3:
+        for label, volume in result.volumes.items():
+            print(f"{labels[label]}: {volume / whole:.2%} of the box, a volume of {volume:.6g}")
+        return
+    for label, polygon in result.polygons.items():
+        print(
+            f"{labels[label]}: {polygon.area / whole:.2%} of the box, {len(polygon.geoms)} piece(s)"
         )
-        if kind in ("png", "pdf") and (missing := fonts_for(letters)[1]):
-            raise hs.HyperstripError(f"{no_font(missing)}, or write an .svg")
-        check_writable(output)
+    for sample, (s, t) in enumerate(plane.samples if plane and arguments.through else (), 1):
+        print(f"sample {sample} lies at s = {round(s, 9) + 0:g}, t = {round(t, 9) + 0:g}")
+
+
+def _kind_of(output: Path, sides: int, texts: list[str]) -> str:
+    """The file's ending, if such a file can be written there with these texts in it."""
+    from hyperstrip.geometry.classes import class_names
+    from hyperstrip.plotting import meshes, style
+
+    own = ("geojson",) if sides == 2 else meshes.KINDS
+    what = f"file ending for a box of {sides} sides"
+    kind = parsing.choice(output.suffix[1:], what, (*_PICTURES, *own, "npz"))
+    letters = "".join(class_names(texts, len(texts)))
+    if kind in ("png", "pdf") and (missing := style.fonts_for(letters)[1]):
+        raise hs.HyperstripError(f"{style.no_font(missing)}, or write an .svg")
+    if kind in meshes.KINDS:
+        meshes.library()
+    check_writable(output)
+    return kind
+
+
+def _plane(arguments: argparse.Namespace) -> Any:
+    from hyperstrip.geometry.plane import axis_names, plane_from
+
     samples = [parsing.vector(text, "--through") for text in arguments.through or ()]
     vectors = (getattr(arguments, name) for name in ("origin", "u", "v"))
     given = [parsing.vector(" ".join(v), "a plane's vector") if v else None for v in vectors]
@@ -94,54 +145,36 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.axes is not None:
         plane = plane or hs.Plane([0, 0], [1, 0], [0, 1])
         plane.names = axis_names(arguments.axes)
-    with exit_on_interrupt():
-        decision, regions, notes = _extract(arguments, plane, names)
-    labels = class_names(decision.names, decision.classes)
-    if output and kind == "geojson":
-        write_atomically(output, json.dumps(decision.to_geojson(), ensure_ascii=False).encode())
-    elif output and kind == "npz":
-        decision.save(output)
-    elif output:
-        save_map(output, kind, decision.plot, None if regions is None else regions.edges)
-
-    print(*notes, sep="\n")
-    whole = sum(polygon.area for polygon in decision.polygons.values())
-    for label, polygon in decision.polygons.items():
-        print(
-            f"{labels[label]}: {polygon.area / whole:.2%} of the box, {len(polygon.geoms)} piece(s)"
-        )
-    for sample, (s, t) in enumerate(plane.project(samples) if plane and samples else (), 1):
-        print(f"sample {sample} lies at s = {round(s, 9) + 0:g}, t = {round(t, 9) + 0:g}")
+    return plane
 
 
 def _extract(
-    arguments: argparse.Namespace, plane: "hs.Plane | None", names: list[str] | None
-) -> "tuple[hs.Decision, hs.Tessellation | None, list[str]]":
-    """The decision, the linear regions if they were made, and what to say of them."""
-    own = ("probes", "max_pieces") if arguments.boundary_only else ("max_cells",)
+    arguments: argparse.Namespace, box: Any, plane: Any, names: list[str] | None
+) -> tuple[Any, Any, list[str]]:
+    """The decision or the surface, any creases that were made, and what to say of them."""
+    from hyperstrip.geometry.boundex.decision import UNPROVED
+
+    # A solid's cells are made only if they are asked for, by their limit.
+    alone = arguments.boundary_only or len(box) == 3 and arguments.max_cells is None
     options = {"plane": plane, "select": arguments.select, "threads": arguments.threads}
     classes = {"names": names, "rule": arguments.rule, "levels": arguments.levels}
     for name in ("probes", "max_pieces", "max_cells"):
         if (value := getattr(arguments, name)) is not None:
-            if name not in own:
-                needs = "does not go with" if arguments.boundary_only else "needs"
+            if (name == "max_cells") == alone:
+                needs = "does not go with" if alone else "needs"
                 raise hs.HyperstripError(f"--{name.replace('_', '-')} {needs} --boundary-only")
             options[name] = value
-    from hyperstrip.geometry import rules
-    from hyperstrip.geometry.boundex.decision import UNPROVED
-
-    rules.parse(arguments.rule, arguments.levels)
-    box = parsing.box(arguments.box, "--box")
-    if arguments.boundary_only:
-        decision = hs.boundex(arguments.model, box, **options | classes)
-        return (
-            decision,
-            None,
-            [f"the boundary alone, {'with every island' if decision.complete else UNPROVED}"],
-        )
+    if alone:
+        result = hs.boundex(arguments.model, box, **options | classes)
+        if isinstance(result, hs.Surface):
+            return result, None, [f"a surface of {len(result.triangles):,} triangles"]
+        proved = "with every island" if result.complete else UNPROVED
+        return result, None, [f"the boundary alone, {proved}"]
     skeleton = hs.skelex(arguments.model, box, **options, names=None if arguments.levels else names)
-    regions = skeleton.linear_regions()
-    notes = [f"{len(skeleton.cells):,} cells, {len(regions):,} linear regions"]
+    creases, notes = None, [f"{len(skeleton.cells):,} cells"]
+    if isinstance(skeleton, hs.Skeleton):
+        regions = skeleton.linear_regions()
+        creases, notes = regions.edges, [f"{notes[0]}, {len(regions):,} linear regions"]
     if skeleton.logits_of:
         notes.append(f"these are the regions of the logits, before the final {skeleton.logits_of}")
-    return hs.boundex(skeleton, **classes), regions, notes
+    return hs.boundex(skeleton, threads=arguments.threads, **classes), creases, notes

@@ -16,6 +16,7 @@ TIE_SHARES = (1.0, 2**-6, 2**-12)
 #: and of the largest of them.
 _OF_ITS_RANGE, _OF_ALL_RANGES, _OF_THE_LARGEST = 1e-6, 1e-4, 1e-12
 _LEAST_GAP_IN_ERRORS = 1e3
+_OF_THE_VOLUME = 1e-9  # how far the sum of all volumes may be off
 #: An estimate needs this many samples, and must lie this many standard errors above its limit.
 _FEWEST_SAMPLES, _SURE = 6, 4
 _CURE = "Try a smaller box, or rescale the model."
@@ -41,6 +42,12 @@ def check_values(values: Floats, errors: Floats, samples: Samples) -> None:
     small += _OF_THE_LARGEST * abs(samples.outputs).max(initial=1)
     if not (misses <= np.minimum(explained, small)).all():
         raise beyond_float64(f"its map misses its forward pass by up to {misses.max():.2g}")
+
+
+def check_volumes(volumes: Floats) -> None:
+    """They are those of the parts of the unit cube. One that is inside out would count twice."""
+    if not abs(abs(volumes).sum() / 8 - 1) < _OF_THE_VOLUME:
+        raise beyond_float64("its cells do not fill the box")
 
 
 def as_scores(outputs: Floats) -> Floats:

@@ -17,25 +17,37 @@ _SMALLEST_SIDE, _LARGEST_COORDINATE = 1e-100, 1e100
 # Farther from the origin than this many sides, too few digits are left to draw with.
 _FARTHEST = 1e10
 
+ThreeSides = tuple[Any, Any, Any]
+
 
 @dataclass(frozen=True, eq=False)
 class Box:
-    low: Floats  # (x0, y0)
-    high: Floats  # (x1, y1)
+    low: Floats  # (x0, y0), or (x0, y0, z0)
+    high: Floats
 
     @staticmethod
-    def of(box: Any, plane: "Plane | None" = None) -> "Box":
-        """From ((x0, x1), (y0, y1)), or from ranges that are named after the plane's axes."""
+    def of(box: Any, plane: Plane | None = None, solid: bool = False) -> "Box":
+        """From ((x0, x1), (y0, y1)), or from ranges that are named after the plane's axes.
+
+        With `solid`, there may be a third range.
+        """
         if isinstance(plane, Plane) and plane.names and hasattr(box, "keys"):
             if hasattr(box, "T") and set(plane.names) <= set(names_in(box.T) or ()):
                 box = box.T
             box = np.transpose(in_order(box, axes_in(plane, box), "box")) if names_in(box) else box
         bounds = as_floats(box, "box")
-        if bounds.shape != (2, 2) or not np.isfinite(bounds).all():
+        if bounds.shape[1:] == (2,) and len(bounds) > 3:
+            raise HyperstripError(
+                f"a box has two sides or three, not {len(bounds)}. A model with more inputs is "
+                "mapped on a plane through them."
+            )
+        if solid and bounds.shape == (3, 2) and plane is not None:
+            raise HyperstripError("a plane takes a box of two sides, not three")
+        if bounds.shape not in [(2, 2), (2 + solid, 2)] or not np.isfinite(bounds).all():
             raise HyperstripError(f"box must be ((x0, x1), (y0, y1)) and finite, not {box!r}")
         low, high = bounds.T
         if (low >= high).any():
-            raise HyperstripError(f"box is empty or reversed: {box!r} needs x0 < x1 and y0 < y1")
+            raise HyperstripError(f"box is empty or reversed: {box!r} needs x0 < x1, and so on")
         reach = abs(bounds).max(1)
         if reach.max() > _LARGEST_COORDINATE or (high - low).min() < _SMALLEST_SIDE:
             raise HyperstripError(
@@ -50,9 +62,12 @@ class Box:
         return Box(low, high)
 
     @property
-    def bounds(self) -> tuple[tuple[float, float], tuple[float, float]]:
-        (x0, y0), (x1, y1) = self.low.tolist(), self.high.tolist()
-        return (x0, x1), (y0, y1)
+    def bounds(self) -> Any:
+        return tuple(zip(self.low.tolist(), self.high.tolist(), strict=True))
+
+    @property
+    def sides(self) -> int:
+        return len(self.low)
 
     @property
     def centre(self) -> Floats:
@@ -64,7 +79,7 @@ class Box:
 
     @property
     def spacing(self) -> Floats:
-        """The gap between neighbouring floats at the box's far end, for x and y."""
+        """The gap between neighbouring floats at the box's far end, for each side."""
         return np.spacing(np.maximum(abs(self.low), abs(self.high)))
 
     @property
@@ -73,7 +88,7 @@ class Box:
         return np.clip(0, self.low, self.high)
 
     def from_unit(self, unit: Floats) -> Floats:
-        """Map [-1, 1]^2 onto the box, its border exactly onto the border."""
+        """Map [-1, 1]^sides onto the box, its border exactly onto the border."""
         points = np.empty_like(unit)
         for axis, (centre, half) in enumerate(zip(self.centre, self.half, strict=True)):
             own, low, high = unit[:, axis], self.low[axis], self.high[axis]
@@ -88,8 +103,8 @@ class Box:
 def frame_of(box: Box, plane: Plane | None) -> Frame:
     """The inputs that the unit square stands for."""
     if plane is None:
-        cure = "A model that does not take two inputs needs a plane."
-        return Frame(np.zeros(2), np.eye(2), box.centre, box.half, cure)
+        cure = "A model that does not take one input for each side of the box needs a plane."
+        return Frame(np.zeros(box.sides), np.eye(box.sides), box.centre, box.half, cure)
     if not isinstance(plane, Plane):
         raise HyperstripError(f"plane must be a Plane(origin, u, v), not {type(plane).__name__}")
     cure = "The plane's vectors need the shape of one input, without the batch dimension."

@@ -12,13 +12,16 @@ from hyperstrip.geometry.boundex.decision import Decision
 from hyperstrip.geometry.boundex.membership import Partition
 from hyperstrip.geometry.boundex.nearest import Margins, segments_of
 from hyperstrip.geometry.boundex.routes import margins_of_network
+from hyperstrip.geometry.boundex.surface import Surface
 from hyperstrip.geometry.classes import class_names
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.mesh.cells import Mesh
+from hyperstrip.geometry.mesh.polyhedra import Polyhedra
 from hyperstrip.geometry.plane import Plane
 from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps, StoredMaps
 from hyperstrip.geometry.skelex.line import LineSkeleton
 from hyperstrip.geometry.skelex.skeleton import Skeleton
+from hyperstrip.geometry.skelex.solid import Cells, Solid
 from hyperstrip.geometry.storage import opened, require
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Bend, Head, Linear, Network, Step
@@ -26,8 +29,10 @@ from hyperstrip.read.frame import spread
 from hyperstrip.read.importing import Imported, Samples
 from hyperstrip.support.arrays import Floats, Ints
 
+Loaded = Skeleton | Decision | LineSkeleton | Solid | Surface
 
-def load(path: str | os.PathLike[str]) -> Skeleton | Decision | LineSkeleton:
+
+def load(path: str | os.PathLike[str]) -> Loaded:
     """Open what a result's ``save`` wrote. It needs no model, and runs no code from the file."""
     with opened(path) as (header, arrays):
         reader = _Format1Reader if header["hyperstrip"] == 1 else _Reader
@@ -40,11 +45,13 @@ class _Reader:
     def __init__(self, header: Mapping[str, Any], arrays: Any) -> None:
         self.header, self.arrays = header, arrays
 
-    def result(self) -> Skeleton | Decision | LineSkeleton:
+    def result(self) -> Loaded:
         kinds: dict[str, Any] = {
             "Skeleton": self.skeleton,
             "Decision": self.decision,
             "LineSkeleton": self.line,
+            "Solid": self.solid,
+            "Surface": self.surface,
         }
         return kinds[self.header["kind"]]()
 
@@ -98,21 +105,55 @@ class _Reader:
             knots, values, layers, changes, header["logits_of"], header["first"], names
         )
 
-    def skeleton(self) -> Skeleton:
-        points = self.array("points", None, 2)
-        corners, offsets = (self.array(n, None, dtype=np.int64) for n in ("corners", "offsets"))
+    def ranges(self, name: str, end: int) -> Ints:
+        """Offsets that part so many items into runs of at least three."""
+        offsets = self.array(name, None, dtype=np.int64)
+        require(offsets[0] == 0 and offsets[-1] == end and offsets.max() == end, name)
+        require(offsets.min() == 0 and np.diff(offsets).min() >= 3, name)
+        return offsets
+
+    def mesh(self, sides: int) -> Mesh:
+        points = self.array("points", None, sides)
+        corners = self.array("corners", None, dtype=np.int64 if sides == 2 else np.int32)
         require(corners.min() >= 0 and corners.max() < len(points), "corners")
-        rings = offsets[0] == 0 and offsets[-1] == len(corners) and np.diff(offsets).min() >= 3
-        require(rings, "offsets")
-        cells = len(offsets) - 1
-        maps = self.maps(Box.of(self.header["box"]), self.array("areas", cells))
-        outputs = maps.head.outputs
-        values = self.array("values", len(points), 2 * outputs)
-        mesh = Mesh(points, values, corners, offsets)
-        at = self.array("sample_points", None, 2)
-        seen = (self.array(f"sample_{n}", len(at), outputs) for n in ("outputs", "errors"))
-        settings = self.layers(cells), self.plane(), self.names(outputs)
-        return Skeleton(maps.box, mesh, maps, Samples(at, *seen), *settings)
+        values = self.array("values", len(points), 2 * self.head().outputs)
+        return Mesh(points, values, corners, self.ranges("offsets", len(corners)))
+
+    def samples(self, sides: int) -> Samples:
+        at, outputs = self.array("sample_points", None, sides), self.head().outputs
+        return Samples(
+            at, *(self.array(f"sample_{n}", len(at), outputs) for n in ("outputs", "errors"))
+        )
+
+    def skeleton(self) -> Skeleton:
+        mesh = self.mesh(2)
+        maps = self.maps(Box.of(self.header["box"]), self.array("areas", len(mesh)))
+        settings = self.layers(len(mesh)), self.plane(), self.names(maps.head.outputs)
+        return Skeleton(maps.box, mesh, maps, self.samples(2), *settings)
+
+    def cube(self) -> tuple[Box, tuple[str, ...] | None]:
+        box, features = Box.of(self.header["box"], solid=True), self.header["features"]
+        require(box.sides == 3, "box")
+        return box, features and tuple(class_names(features, 3))
+
+    def solid(self) -> Solid:
+        rings, head, (box, features) = self.mesh(3), self.head(), self.cube()
+        mesh = Polyhedra(**vars(rings), faces=self.ranges("faces", len(rings)))
+        channels = self.array("maps", len(mesh), 4, head.outputs)
+        maps = StoredMaps(head, box, mesh.moments()[0].clip(0), channels, np.empty(0))
+        return Solid(mesh, Cells(maps), self.samples(3), features, self.names(head.outputs))
+
+    def surface(self) -> Surface:
+        head, (box, features) = self.head(), self.cube()
+        shapes = ("vertices", 3, np.float64), ("triangles", 3, np.int64), ("sides", 2, np.int64)
+        vertices, triangles, sides = (
+            self.array(name, len(self.arrays[name]), width, dtype=dtype)
+            for name, width, dtype in shapes
+        )
+        require(((triangles >= 0) & (triangles < len(vertices))).all(), "triangles")
+        require(len(sides) == len(triangles) and np.isin(sides, range(head.classes)).all(), "sides")
+        settings = box.bounds, head, features, self.names(head.outputs)
+        return Surface(vertices, triangles, sides, dict(self.header["volumes"]), *settings)
 
     def maps(self, box: Box, areas: Floats) -> CellMaps:
         head, cells = self.head(), len(areas)

@@ -30,7 +30,7 @@ Contents = tuple[dict[str, Any], dict[str, Any]]
 
 
 class Result(ABC):
-    """A skeleton, a line or a decision: what can be saved, and draws itself in Jupyter."""
+    """A map of any kind: what can be saved, and draws itself in Jupyter."""
 
     @abstractmethod
     def _contents(self) -> Contents: ...
@@ -54,7 +54,7 @@ class Result(ABC):
     def _repr_png_(self) -> bytes:
         from hyperstrip.plotting.export import preview  # matplotlib is slow to import
 
-        return preview(self.plot)
+        return preview(self.plot, solid=len(getattr(self, "box", ())) == 3)
 
 
 def setting_of(head: Head, box: Any, plane: Plane | None, names: Any) -> Contents:

@@ -5,7 +5,8 @@ is replaced by its chord, and what the chord misses is an error of its own. Radi
 weights' absolute values, which is quick and loose. So where it matters, a backward pass finds how
 strongly each of those errors pulls on the result, and the bound is the sum of the pulls.
 
-Maps act on the offset from the tile's centre, in halves of its sides.
+Maps act on the offset from the tile's centre, in halves of its sides. A tile's third side, if it
+has one, is no part of the maps. It counts as the first of the errors.
 """
 
 from typing import Any, NamedTuple
@@ -47,6 +48,7 @@ _BLOCK, _NEURON, _NEURONS, _KEPT = range(4)
 #: A bend of at most so many neurons hands its ranges on to smaller tiles. And if at most so many
 #: of its neurons may switch, each gets a backward pass.
 _NARROW, _MOST_TIGHTENED = 1024, 64
+_THIRD = 3  # the slot of a third coordinate
 
 _u = np.uint64
 _multiply = multiplier(ROUNDING + 1, signed=RADIUS)
@@ -113,6 +115,9 @@ def new_workspace(program: Program) -> Workspace:
         program.neurons.shape[1],
         program.blocks.max(0),
     )
+    neurons, tightened = (
+        (neurons + 1, _NARROW) if program.dimensions == 3 else (neurons, _MOST_TIGHTENED)
+    )
     values, pulls = aligned(slots, LANES), aligned(slots + 1, LANES)
     values[:], pulls[:] = 0, 0
     return Workspace(
@@ -127,22 +132,28 @@ def new_workspace(program: Program) -> Workspace:
         np.zeros((LANES, largest[SIZE] + LANES)),
         np.zeros((2, largest[TERMS] + LANES), np.int64),
         np.zeros((largest[SIZE], 2), np.int64),
-        np.zeros(_MOST_TIGHTENED, np.int64),
+        np.zeros(tightened, np.int64),
     )
 
 
 @compiled
 def forward(program: Any, layout: Any, work: Any, tile: Any, ranges: Any) -> int:
-    """Fill in `values` for the tile (x, y, half its width, half its height).
+    """Fill in `values` for a tile: its centre's coordinates, and then half of each side.
 
     ranges is (kept, 2): what is known of some neurons' inputs there, which this narrows. Returns
     the number of neurons that may switch.
     """
+    sides = program.dimensions
     for axis in range(2):
         own = work.values[1 + axis]
-        own[CENTRE], own[RISE_X + axis], own[ROUNDING] = tile[axis], tile[2 + axis], RELATIVE
+        own[CENTRE], own[RISE_X + axis], own[ROUNDING] = tile[axis], tile[sides + axis], RELATIVE
         work.nonzero[1 + axis] = 1
     count = layer = 0
+    if sides == 3:
+        own, errors = work.values[_THIRD], work.errors[0]
+        own[CENTRE], own[RADIUS], own[ROUNDING] = tile[2], tile[5], RELATIVE
+        errors[MISS], errors[SLOPE_OF], errors[LEAST], errors[GREATEST] = tile[5], 0, 0, 0
+        work.nonzero[_THIRD], work.inputs[0], count = 1, _THIRD, 1
     shift = -1  # from a neuron to its range
     for block in range(len(program.blocks)):
         if program.blocks[block, TERMS] == 0:
@@ -181,7 +192,7 @@ def _tighten(program: Any, layout: Any, work: Any, layer: int, ranges: Any, coun
             program.functions[BREAKPOINT + 1, first + j],
         )
         if values[slot, RADIUS] > 0 and (low < one < high or low < two < high):
-            if found == _MOST_TIGHTENED:
+            if found == len(work.targets):
                 return
             work.targets[found], found = slot, found + 1
     for start in range(0, found, LANES):
@@ -364,7 +375,8 @@ def backward(program: Any, layout: Any, work: Any, targets: Any, weighed: Any, c
     for lane in range(len(targets)):
         pulls[targets[lane], lane], pulled[targets[lane]] = 1, 1
         last = max(last, targets[lane])
-    pulling, first_bend = work.pulling, layout.layers[0, _BLOCK] if count else len(blocks)
+    pulling, solid = work.pulling, program.dimensions == 3
+    first_bend = 0 if solid else layout.layers[0, _BLOCK] if count else len(blocks)
     for block in range(len(blocks) - 1, -1, -1):
         first, found = _u(blocks[block, SLOT]), 0
         for s in range(first, first + _u(blocks[block, SIZE] if first <= last else 0)):
@@ -377,6 +389,8 @@ def backward(program: Any, layout: Any, work: Any, targets: Any, weighed: Any, c
                 _pull_each(program, work, block, found, weighed)
         for k in range(found):
             pulled[_u(pulling[k, 0])] = _add_pulls(pulls, pulling[k, 0], len(pulls) - 1, 0.0, False)
+    for lane in range(LANES if solid else 0):
+        weighed[0, lane], pulls[_THIRD, lane] = pulls[_THIRD, lane], 0
 
 
 @inner

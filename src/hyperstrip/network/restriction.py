@@ -1,4 +1,4 @@
-"""The same function on [-1, 1]^2, from only the neurons that may switch there.
+"""The same function on the box, from only the neurons that may switch there.
 
 On a small window of a large network, nearly every neuron stays on one piece. Every value is
 then a fixed linear combination of a few symbols: the coordinates and, for each neuron that may

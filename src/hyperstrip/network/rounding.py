@@ -31,6 +31,8 @@ FOLDED = 2.0**-49
 MARGIN = 32
 #: Beyond this, the sum of a few values could overflow.
 _LARGEST = 1e300
+#: The directions of the coordinates' own errors.
+_COORDINATES = np.array([[1, 0, 0.6], [0, 1, 0.8]])
 
 
 @lru_cache(maxsize=1024)
@@ -75,7 +77,7 @@ def error_of(values: Floats) -> Floats:
 def with_errors(points: Floats) -> Floats:
     """The state of these coordinates before the first stage."""
     count, dimensions = points.shape
-    errors = np.broadcast_to(RELATIVE * np.eye(2, dimensions), (count, 2, dimensions))
+    errors = np.broadcast_to(RELATIVE * _COORDINATES[:, :dimensions], (count, 2, dimensions))
     return np.concatenate([points[:, None], errors], 1)
 
 

@@ -213,7 +213,7 @@ def _nonzero_columns(gains: Any, live: Any) -> int:
 def bend(z: Any, rows: Any, function: Any, places: Any, errors_of: int, out: Any) -> None:
     """A Bend of the first columns of z[rows].
 
-    If there are places, the first channels are affine maps, (1, x, y), and each row's pieces are
+    If there are places, the first channels are affine maps, (1, x, y, …), and each row's pieces are
     those that hold at its place.
     """
     (channels, size), (breakpoints, slopes, intercepts) = out.shape[1:], function

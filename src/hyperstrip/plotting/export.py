@@ -19,7 +19,7 @@ from hyperstrip.support.files import write_atomically
 Plot = Callable[..., Any]
 
 
-def save_map(path: Path, kind: str, plot: Plot, creases: Floats | None) -> None:
+def save_map(path: Path, kind: str, plot: Plot, creases: Floats | None, solid: bool) -> None:
     buffer = io.BytesIO()
     settings: dict[Any, Any] = STYLE | {"svg.fonttype": "none", "path.simplify": False}
     settings["pdf.fonttype"] = 42  # publishers refuse the default, Type 3
@@ -27,7 +27,7 @@ def save_map(path: Path, kind: str, plot: Plot, creases: Floats | None) -> None:
         # An SVG's text is drawn by its viewer, with the viewer's fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing|no installed font")
         figure = Figure(figsize=(7.5, 6))
-        ax = plot(ax=figure.subplots())
+        ax = plot(ax=figure.add_subplot(projection="3d" if solid else None))
         if creases is not None:
             draw_segments(ax, creases, alpha=0.45, zorder=CREASES, rasterized=False)
         figure.savefig(buffer, format=kind, dpi=200, bbox_inches="tight")
@@ -42,9 +42,9 @@ def save_runs(path: Path, kind: str, plot: Plot) -> None:
     write_atomically(path, buffer.getvalue())
 
 
-def preview(plot: Plot) -> bytes:
+def preview(plot: Plot, solid: bool = False) -> bytes:
     """A PNG, made without pyplot, which would show it a second time."""
     buffer, figure = io.BytesIO(), Figure(figsize=(6, 4.2), layout="constrained")
-    plot(ax=figure.subplots())
+    plot(ax=figure.add_subplot(projection="3d" if solid else None))
     figure.savefig(buffer, format="png", dpi=100, bbox_inches="tight", facecolor="white")
     return buffer.getvalue()

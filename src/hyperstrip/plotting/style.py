@@ -136,6 +136,7 @@ def add_key(ax: Axes, name: str, **style: Any) -> None:
     label = "\N{ZERO WIDTH SPACE}" * name.startswith("_") + _printable(name).replace("$", r"\$")
     key = _Key([], [], label=label, **style)
     key.name = name
+    key.set_in_layout(False)
     ax.add_line(key)
 
 

@@ -58,7 +58,10 @@ def spread(count: int, dimensions: int) -> Floats:
     corners = np.array([[-0.993, -0.981], [0.987, -0.995], [0.997, 0.979], [-0.983, 0.991]])
     # Steps by the powers of the plastic number leave the most even gaps.
     even = 2 * (np.arange(1, count - 3)[:, None] * [0.7548776662466927, 0.5698402909980532] % 1) - 1
-    return np.concatenate([corners, even])[:, :dimensions].copy()
+    heights = np.append(
+        [0.989, -0.977, 0.994, -0.986], 2 * (np.arange(1, count - 3) * 2**0.5 % 1) - 1
+    )
+    return np.column_stack([np.concatenate([corners, even]), heights])[:, :dimensions].copy()
 
 
 #: A share of the box: ten thousand times what rounding may move a crease.

@@ -117,11 +117,12 @@ def _flatten(value: Any) -> list[Any]:
     return [value]
 
 
-def box(value: Any, name: str) -> tuple[tuple[float, float], tuple[float, float]]:
+def box(value: Any, name: str, solid: bool = False) -> tuple[tuple[float, float], ...]:
     bounds = items(value, name, number)
-    if len(bounds) != 4:
-        raise HyperstripError(f"{name} takes four numbers, x0 x1 y0 y1, not {len(bounds)}")
-    return (bounds[0], bounds[1]), (bounds[2], bounds[3])
+    if len(bounds) not in (4, 4 + 2 * solid):
+        more = ", or six with z0 z1" * solid
+        raise HyperstripError(f"{name} takes four numbers, x0 x1 y0 y1{more}, not {len(bounds)}")
+    return tuple(zip(bounds[::2], bounds[1::2], strict=True))
 
 
 def vector(value: Any, name: str) -> list[Any]:

@@ -3,9 +3,9 @@
 import json
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import shapely
@@ -17,11 +17,13 @@ from hyperstrip.geometry.boundex import routes
 from hyperstrip.geometry.boundex.membership import Partition
 from hyperstrip.geometry.boundex.nearest import Margins, nearest_points
 from hyperstrip.geometry.boundex.proof import Proof
+from hyperstrip.geometry.boundex.surface import Surface, surface_of_model, surface_of_solid
 from hyperstrip.geometry.classes import class_names, names_for, position, positions
-from hyperstrip.geometry.domain import Box, frame_of
+from hyperstrip.geometry.domain import Box, ThreeSides, frame_of
 from hyperstrip.geometry.features import as_floats, in_order
 from hyperstrip.geometry.plane import Plane, as_points, axes_in, coordinates_of, named_plane
 from hyperstrip.geometry.skelex.skeleton import Skeleton
+from hyperstrip.geometry.skelex.solid import Solid
 from hyperstrip.geometry.skelex.walking import MAX_PIECES, Effort
 from hyperstrip.geometry.storage import Contents, Result, setting_of
 from hyperstrip.network.graph import Head
@@ -37,8 +39,16 @@ MAX_PROBES = 1024
 UNPROVED = "not proved: an island between the probes can be missed"
 
 
-def boundex(
-    skeleton: Skeleton | Model,
+@overload
+def boundex(skeleton: Skeleton, **options: Any) -> "Decision": ...
+@overload
+def boundex(skeleton: Solid, **options: Any) -> Surface: ...
+@overload
+def boundex(skeleton: Model, box: ThreeSides, **options: Any) -> Surface: ...  # type: ignore[overload-overlap]
+@overload
+def boundex(skeleton: Model, box: Any, **options: Any) -> "Decision": ...
+def boundex(  # type: ignore[misc]
+    skeleton: Skeleton | Solid | Model,
     box: Any = None,
     *,
     plane: Plane | None = None,
@@ -50,7 +60,7 @@ def boundex(
     max_pieces: int = MAX_PIECES,
     threads: int | None = None,
     progress: bool = True,
-) -> "Decision":
+) -> "Decision | Surface":
     """Find where each output is the largest. Ties go to the lowest class.
 
     A single output means class 1 where it is positive, and class 0 elsewhere.
@@ -58,6 +68,8 @@ def boundex(
     Given a model and a box in place of a skeleton, it finds the same polygons by the quicker way.
     For a large network, such as a CNN, it follows the boundary, skips the other cells, and proves
     that it has missed no island. If it can neither do that nor make the skeleton, it refuses.
+
+    For a :class:`Solid`, or a box of three sides, the result is a :class:`Surface`.
 
     :param skeleton: what :func:`skelex` returned, or a model that it would take. The other
         arguments but ``names``, ``rule`` and ``levels`` are for a model, and those not listed here
@@ -84,32 +96,38 @@ def boundex(
     >>> boundex(nn.Linear(2, 1), box=((0, 2), (0, 2)), levels=[0.3, 0.7]).names
     ('up to 0.3', '0.3 to 0.7', 'above 0.7')
     """
-    asked = rules.parse(rule, levels)
-    if isinstance(skeleton, Skeleton):
+    asked, progress = rules.parse(rule, levels), parsing.flag(progress, "progress")
+    effort = Effort(parsing.count(max_pieces, "max_pieces"), parsing.threads(threads), progress)
+    if isinstance(skeleton, Skeleton | Solid):
         if not (box is plane is select is None):
             raise HyperstripError(
                 "a skeleton has its box, plane and output already: leave them out"
             )
-        step = rules.rule_for(skeleton.maps.head, skeleton.samples, *asked)
-        head = step.head if step else skeleton.maps.head
+        step = rules.rule_for(skeleton.cells.maps.head, skeleton.samples, *asked)
+        head = step.head if step else skeleton.cells.maps.head
         kept = names is None and len(skeleton.names or ()) == head.classes
         known = skeleton.names if kept else names_for(names, head)
+        if isinstance(skeleton, Solid):
+            return replace(surface_of_solid(skeleton, step, effort), names=known)
         return _decision(routes.from_skeleton(skeleton, step), head, skeleton.plane, known)
     if box is None:
         raise HyperstripError(
             "boundex takes what skelex returns, or a model and a box, not a "
             f"{type(skeleton).__name__} alone"
         )
-    area, progress = Box.of(box, plane), parsing.flag(progress, "progress")
+    area = Box.of(box, plane, solid=True)
     if probes is not None:
         probes = parsing.whole(probes, "probes", least=2, most=MAX_PROBES)
-    effort = Effort(parsing.count(max_pieces, "max_pieces"), parsing.threads(threads), progress)
+        if area.sides == 3:
+            raise HyperstripError("probes is for a box of two sides; a surface is always complete")
     imported = import_network(skeleton, frame_of(area, plane), select, progress)
     if step := rules.rule_for(imported.network.head, imported.samples, *asked):
         imported = step.on_network(imported)
-    plane, known = named_plane(plane, imported.features), names_for(names, imported.network.head)
+    known = names_for(names, imported.network.head)
+    if area.sides == 3:
+        return replace(surface_of_model(imported, area, effort), names=known)
     found = routes.from_model(imported, area, probes, effort)
-    return _decision(found, imported.network.head, plane, known)
+    return _decision(found, imported.network.head, named_plane(plane, imported.features), known)
 
 
 def _decision(found: routes.Found, head: Head, plane: Plane | None, names: Any) -> "Decision":

@@ -55,7 +55,7 @@ SLOPED, CUT, TIED, OPEN = -1, -2, -3, -4
 MAX_WORK = 1e13
 _LEAST_TILE_COST = 1e7  # what a tile counts as in a small network
 #: Bounds hold on a tile that is this much larger, for a summit on its edge.
-_OVERLAP = np.array([1, 1, 1 + 2.0**-10, 1 + 2.0**-10])
+OVERLAP = np.array([1, 1, 1 + 2.0**-10, 1 + 2.0**-10])
 #: A tile whose bounds are this many times too loose is split twice over.
 _HOPELESS = 6.0
 #: An open tile is cut if so few neurons may switch in it. Many may share one crease, so it is also
@@ -166,9 +166,9 @@ class Prover:
         place = tile.place
         if tile.winner >= 0:
             return _Verdict(tile.winner, witnesses=[(*place[:2], tile.winner)])
-        ranges, classes, wider = tile.ranges.copy(), tile.classes.copy(), place * _OVERLAP
+        ranges, classes, wider = tile.ranges.copy(), tile.classes.copy(), place * OVERLAP
         switching = bounds.forward(self.program, self.layout, self.work, wider, ranges)
-        kind, labels, doubts = _judge(
+        kind, labels, doubts = kind_of_tile(
             self.program, self.layout, self.work, switching, place, classes, self.ties
         )
         if kind != OPEN:
@@ -198,7 +198,7 @@ class Prover:
             least = (
                 leads[..., CENTRE]
                 + (leads[..., RISE_X:] @ offset - abs(leads[..., RISE_X:]) @ (1 / counts))
-                / _OVERLAP[-1]
+                / OVERLAP[-1]
             )
             winners = labels[(least > doubts).sum(1) == len(labels) - 1]
             place = np.append(tile.place[:2] + offset * half, half / counts)
@@ -219,7 +219,7 @@ class Prover:
 
 
 @compiled
-def _judge(
+def kind_of_tile(
     program: Any, layout: Any, work: Any, count: int, place: Any, classes: Any, ties: Any
 ) -> tuple[int, Any, Any]:
     """A tile's kind after `bounds.forward`; the classes compared; and how far each one's lead over

@@ -18,7 +18,8 @@ from hyperstrip.geometry.boundex.proof import OutOfReach, Proof, Prover
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.rules import Rule
 from hyperstrip.geometry.skelex.affine import ScoreMaps
-from hyperstrip.geometry.skelex.skeleton import MAX_CELLS, Skeleton, TooManyCells, skeleton_of
+from hyperstrip.geometry.skelex.limits import MAX_CELLS, TooManyCells
+from hyperstrip.geometry.skelex.skeleton import Skeleton, skeleton_of
 from hyperstrip.geometry.skelex.walking import MAX_PIECES, Effort
 from hyperstrip.network.incremental import compile_network
 from hyperstrip.read.importing import Imported
@@ -93,7 +94,7 @@ def _by_walking(
             raise OutOfReach
         if by_cells and tiles > _FEW_TILES:
             with suppress(TooManyCells, checks.BeyondFloat64):
-                return by_cells(min(int(_CELLS_FOR_A_TILE * tiles), MAX_CELLS))
+                return by_cells(min(int(_CELLS_FOR_A_TILE * tiles), MAX_CELLS[2]))
         proof = prover.prove(effort.threads, effort.progress)
     partition, walked = follow_boundary(imported, program, box, probes or _PROBES, proof, effort)
     return Found(partition, partial(margins_of_network, imported, partition, walked), proof)

@@ -1,7 +1,7 @@
 """Convex cells in flat arrays, with values at their vertices."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -60,6 +60,17 @@ class Mesh:
         """For each edge, the label of the cell on its other side; -1 if there is none."""
         return np.where(self.twins < 0, -1, labels[self.cell_of_corner[self.twins]])
 
+    def part(self, first: int, stop: int) -> "Mesh":
+        """These cells, with all the vertices."""
+        corners = self.corners[self.offsets[first] : self.offsets[stop]]
+        return replace(
+            self, corners=corners, offsets=self.offsets[first : stop + 1] - self.offsets[first]
+        )
+
+    @property
+    def size(self) -> float:
+        return moments(self.points, self.corners, self.offsets)[0].sum()
+
     def select(self, cells: Any) -> "Mesh":
         """The cells that a mask marks, with only the vertices that they use."""
         sizes = np.diff(self.offsets)
@@ -93,14 +104,19 @@ class Mesh:
 
 
 def concatenate(meshes: Sequence[Mesh]) -> Mesh:
-    first_vertex = np.cumsum([0, *(len(mesh.points) for mesh in meshes)])
-    sizes = np.concatenate([np.diff(mesh.offsets) for mesh in meshes])
-    return Mesh(
-        np.concatenate([mesh.points for mesh in meshes]),
-        np.concatenate([mesh.values for mesh in meshes]),
-        np.concatenate([m.corners + shift for m, shift in zip(meshes, first_vertex, strict=False)]),
-        np.append(0, np.cumsum(sizes)),
-    )
+    corners = np.concatenate([mesh.corners for mesh in meshes])
+    offsets = np.concatenate([[0], *(mesh.offsets[1:] for mesh in meshes)])
+    vertex = corner = ring = 0
+    for mesh in meshes:  # in place, since these are the largest arrays that there are
+        corners[corner : corner + len(mesh.corners)] += vertex
+        offsets[ring + 1 : ring + len(mesh.offsets)] += corner
+        vertex, corner, ring = (
+            vertex + len(mesh.points),
+            corner + len(mesh.corners),
+            ring + len(mesh),
+        )
+    points = np.concatenate([mesh.points for mesh in meshes])
+    return Mesh(points, np.concatenate([mesh.values for mesh in meshes]), corners, offsets)
 
 
 _u = np.uint64  # unsigned indices need no wrap-around check

@@ -1,4 +1,4 @@
-"""Cut a square into a network's activation regions.
+"""Cut a square, or a cube, into a network's activation regions.
 
 One tessellation serves a whole stage, and it holds the stage's state at its vertices. A step
 takes a batch of cells to the next stage and cuts them there. Steps run depth first, so memory
@@ -15,22 +15,35 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hyperstrip.geometry.checks import surely_too_many
-from hyperstrip.geometry.mesh.cells import Mesh, concatenate, moments, renumber
-from hyperstrip.geometry.skelex import cutting
+from hyperstrip.geometry.checks import beyond_float64
+from hyperstrip.geometry.mesh.cells import Mesh, concatenate, renumber
+from hyperstrip.geometry.mesh.polyhedra import CUBE, Polyhedra
+from hyperstrip.geometry.skelex import cutting, slicing
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Network
 from hyperstrip.network.stages import Stage, stages
-from hyperstrip.read.frame import spread
-from hyperstrip.support.arrays import Floats, Ints
+from hyperstrip.support.arrays import Floats, Ints, Mask
 from hyperstrip.support.progress import bar
 
 SQUARE = np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
 _BATCH_BYTES = 2**21  # of vertex values; about what a processor's cache holds
 _TURN_SECONDS = 0.03  # between two checks of the cell limit, the progress bar and Ctrl-C
+_WORK_A_PAUSE = 50  # counting the cells takes ever longer, so it is done ever more rarely
+
+
+class _Room(NamedTuple):
+    """How large batches are, by measurement. A solid's cells share fewer of their vertices."""
+
+    capacity: int  # in units of _BATCH_BYTES
+    onward: int  # vertices for each cell that goes on to the next stage
+    again: int  # and for each that did not fit
+
+
+_ROOM = {2: _Room(1, 3, 8), 3: _Room(4, 12, 32)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +52,14 @@ class _Batch:
 
     place: tuple[int, ...]  # sorts batches into the order of their cells
     stage: int
-    mesh: Mesh
+    mesh: Any  # a Mesh; or, once a sieve has taken them out, what it keeps of them
     forks: Ints  # for each cell, the first stage in which it parts from the cell before it
     arrived: bool  # whether the mesh's values are this stage's already, or the previous one's
+
+
+#: Is shown cells on their way, or with True at the output, and takes out those that are finished.
+#: It returns what it keeps of them, which has a length and a size, and a mask of the others.
+Sieve = Callable[[Any, bool], tuple[Any, Mask]]
 
 
 class _Doubt(Exception):
@@ -64,15 +82,44 @@ def activation_regions(
     Without `bounds` there is no first attempt. `enough` is shown the cells so far, from time to
     time, and ends the work with None by returning True.
     """
-    route = stages(network)
-    if bounds is not None:
+    done = _run(_Engine(network, stages(network), bounds), square, enough, threads, progress)
+    if done is None:
+        return None
+    join: Any = concatenate if network.dimensions == 2 else Polyhedra.joined
+    return join([batch.mesh for batch in done]), np.concatenate([batch.forks for batch in done])
+
+
+def sifted(
+    network: Network,
+    bounds: list[Floats] | None,
+    enough: Callable[[list[Any]], bool],
+    sieve: Sieve,
+    threads: int,
+    progress: bool,
+) -> list[Any] | None:
+    """What the sieve keeps of the cube's cells. They are never all in memory."""
+    done = _run(_Engine(network, stages(network), bounds, sieve), CUBE, enough, threads, progress)
+    return done and [batch.mesh for batch in done]
+
+
+def _run(engine: "_Engine", *arguments: Any) -> list[_Batch] | None:
+    for bounds in [None] if engine.bounds is None else [engine.bounds, None]:
         with suppress(_Doubt):
-            return _Engine(network, route, bounds).run(square, enough, threads, progress)
-    return _Engine(network, route, None).run(square, enough, threads, progress)
+            return replace(engine, bounds=bounds).run(*arguments)
+    raise beyond_float64("rounding hides how its creases meet")
 
 
-def _area(mesh: Mesh) -> float:
-    return moments(mesh.points, mesh.corners, mesh.offsets)[0].sum()
+def cut_cells(
+    mesh: Any, used: int, breakpoints: Floats, bounds: Floats | None
+) -> tuple[Any, Ints, int, bool]:
+    """`cutting.cut` for either shape of cell. Without bounds, the values carry their errors."""
+    solid = isinstance(mesh, Polyhedra)
+    given = (mesh.corners, mesh.offsets, mesh.faces) if solid else (mesh.corners, mesh.offsets)
+    reach = np.zeros(breakpoints.shape[1]) if bounds is None else bounds
+    *cells, parents, finished, doubt = (slicing if solid else cutting).cut(
+        mesh.points, mesh.values, used, given, breakpoints, reach, bounds is None
+    )
+    return type(mesh)(mesh.points, mesh.values, *cells), parents, finished, doubt
 
 
 @dataclass(frozen=True)
@@ -80,6 +127,7 @@ class _Engine:
     network: Network
     route: list[Stage]
     bounds: list[Floats] | None
+    sieve: Sieve | None = None
 
     @property
     def channels(self) -> int:
@@ -87,17 +135,17 @@ class _Engine:
 
     def run(
         self, square: Floats, enough: Callable[[list[Mesh]], bool], threads: int, progress: bool
-    ) -> tuple[Mesh, Ints] | None:
-        values = rounding.with_errors(square)[:, : self.channels].reshape(4, -1).copy()
+    ) -> list[_Batch] | None:
+        values = rounding.with_errors(square)[:, : self.channels].reshape(len(square), -1).copy()
         start = Mesh(square, values, np.arange(4), np.array([0, 4]))
+        start = start if len(square) == 4 else Polyhedra.cube(square, values)
         done, pending = self._take_turn([_Batch((), 0, start, np.zeros(1, np.int64), False)])
         if pending:
             with closing(self._turns(done, pending, threads, progress)) as turns:
                 if any(enough([batch.mesh for batch in done + pending]) for _ in turns):
                     return None
         done.sort(key=lambda batch: batch.place)
-        meshes, forks = [batch.mesh for batch in done], [batch.forks for batch in done]
-        return None if enough(meshes) else (concatenate(meshes), np.concatenate(forks))
+        return None if enough([batch.mesh for batch in done]) else done
 
     def _turns(
         self, done: list[_Batch], pending: list[_Batch], threads: int, progress: bool
@@ -108,10 +156,13 @@ class _Engine:
         cells = sum(len(batch.mesh) for batch in done)
         with (
             ThreadPoolExecutor(threads) as pool,
-            bar(progress, total=4.001, bar_format=layout) as shown,
+            bar(progress, total=2.0001**self.network.dimensions, bar_format=layout) as shown,
         ):
+            pause = 0.0
             while pending or running:
-                yield
+                if (now := time.monotonic()) >= pause:
+                    yield
+                    pause = now + _WORK_A_PAUSE * (time.monotonic() - now)
                 if threads == 1:
                     results = [self._take_turn([pending.pop()])]
                 else:
@@ -123,8 +174,10 @@ class _Engine:
                     done += finished
                     pending += left
                     cells += sum(len(batch.mesh) for batch in finished)
-                    shown.set_postfix_str(f"{cells:,} cells", refresh=False)
-                    shown.update(sum(_area(batch.mesh) for batch in finished) if progress else 0)
+                    shown.set_postfix_str(
+                        f"{cells:,} {'faces' if self.sieve else 'cells'}", refresh=False
+                    )
+                    shown.update(sum(batch.mesh.size for batch in finished) if progress else 0)
 
     def _take_turn(self, stack: list[_Batch]) -> tuple[list[_Batch], list[_Batch]]:
         """Work for a moment; returns the batches that reached the output, and the rest."""
@@ -132,20 +185,31 @@ class _Engine:
         while stack and time.monotonic() < deadline:
             batch = stack.pop()
             if batch.stage == len(self.route) - 1:
-                finished.append(replace(batch, mesh=self._finish(batch)))
-            else:
+                mesh = self._finish(batch)
+                finished.append(
+                    replace(batch, mesh=self.sieve(mesh, True)[0] if self.sieve else mesh)
+                )
+                continue
+            if self.sieve and not batch.arrived:
+                kept, left = self.sieve(batch.mesh, False)
+                if not left.all():
+                    finished.append(replace(batch, mesh=kept))
+                    batch = replace(batch, mesh=batch.mesh.select(left), forks=batch.forks[left])
+            if len(batch.mesh):
                 stack += reversed(list(self._cut(batch)))
         return finished, stack
 
     def _capacity(self, stage: int) -> int:
-        return max(64, _BATCH_BYTES // (8 * self.channels * max(16, self.route[stage].width)))
+        vertices = max(64, _BATCH_BYTES // (8 * self.channels * max(16, self.route[stage].width)))
+        return vertices * _ROOM[self.network.dimensions].capacity
 
     def _arrive(self, batch: _Batch, spare: bool) -> tuple[Mesh, int]:
         """The batch with its stage's state, and how many rows its vertices fill."""
         mesh, stage = batch.mesh, self.route[batch.stage]
         rows, corners = renumber(mesh.corners, len(mesh.points))
         capacity = max(self._capacity(batch.stage), 3 * len(rows)) if spare else len(rows)
-        points, values = np.empty((capacity, 2)), np.empty((capacity, self.channels, stage.width))
+        points = np.empty((capacity, self.network.dimensions))
+        values = np.empty((capacity, self.channels, stage.width))
         points[: len(rows)] = mesh.points.take(rows, axis=0)
         before = mesh.values.reshape(len(mesh.values), self.channels, -1)
         if batch.arrived:
@@ -153,7 +217,9 @@ class _Engine:
         else:
             errors = rounding.value_errors(self.network) if self.bounds is None else None
             stage.advance(before, rows, out=values[: len(rows)], errors=errors)
-        return Mesh(points, values.reshape(capacity, -1), corners, mesh.offsets), len(rows)
+        return replace(
+            mesh, points=points, values=values.reshape(capacity, -1), corners=corners
+        ), len(rows)
 
     def _finish(self, batch: _Batch) -> Mesh:
         mesh, used = self._arrive(batch, spare=False)
@@ -168,60 +234,25 @@ class _Engine:
         mesh, used = self._arrive(batch, spare=True)
         depth, bend = batch.stage, self.route[batch.stage].next_bend
         assert bend is not None
-        bounds = np.zeros(bend.size) if self.bounds is None else self.bounds[depth]
-        cells = mesh.corners, mesh.offsets
-        corners, offsets, parents, finished, doubt = cutting.cut(
-            mesh.points, mesh.values, used, cells, bend.breakpoints, bounds, self.bounds is None
+        bounds, room = (
+            None if self.bounds is None else self.bounds[depth],
+            _ROOM[self.network.dimensions],
         )
+        mesh, parents, finished, doubt = cut_cells(mesh, used, bend.breakpoints, bounds)
         if doubt:
             raise _Doubt
         forks = batch.forks[parents]
         forks[1:][parents[1:] == parents[:-1]] = depth
         parts = (0, finished, depth + 1), (finished, len(parents), depth)
         for begin, end, stage in parts:
-            size = self._capacity(stage) // (3 if stage > depth else 8)
+            size = self._capacity(stage) // (room.onward if stage > depth else room.again)
             # Equal parts, since a small remainder would go through every later stage by itself.
             count = -((begin - end) // size)
             ends = (begin + (end - begin) * part // count for part in range(1, count + 1))
             for first, last in pairwise([begin, *ends]):
-                own = corners[offsets[first] : offsets[last]]
-                starts = offsets[first : last + 1] - offsets[first]
-                part = Mesh(mesh.points, mesh.values, own, starts)
+                part = mesh.part(first, last)
                 if stage == depth:  # a copy, so that a long wait does not hold the whole buffer
                     part = part.select(np.ones(len(part), bool))
                 yield _Batch(
                     (*batch.place, first), stage, part, forks[first:last], arrived=stage == depth
                 )
-
-
-#: At the limit, a window holds this many vertices on average.
-_EXPECTED, _MOST_WINDOWS = 12, 400
-_WIDEST_WINDOW = 0.05  # on the unit square; with a lower limit, making all the cells is as quick
-
-
-def has_too_many_cells(network: Network, bounds: list[Floats] | None, limit: int) -> bool:
-    """An estimate from small windows. A box has about as many cells as vertices."""
-    half = np.sqrt(_EXPECTED / limit)
-    centres = spread(_MOST_WINDOWS + 4, 2)[4:] * (1 - half)
-    # A count stops early, so that one crowded window takes little time and little weight.
-    counts = (
-        _count_vertices(network, bounds, centre + half * SQUARE, _EXPECTED * max(4, turn // 2))
-        for turn, centre in enumerate(centres)
-    )
-    return half <= _WIDEST_WINDOW and surely_too_many(counts, _EXPECTED)
-
-
-def _count_vertices(
-    network: Network, bounds: list[Floats] | None, window: Floats, most: int
-) -> int:
-    count = 0
-
-    def enough(meshes: list[Mesh]) -> bool:
-        nonlocal count
-        points = np.concatenate([mesh.points[mesh.corners] for mesh in meshes])
-        # Four cells meet at a vertex, so each corner off the window's border counts as a quarter.
-        count = int(((points != window[0]) & (points != window[2])).all(1).sum()) // 4
-        return count >= most or sum(map(len, meshes)) > 25 * most
-
-    activation_regions(network, bounds, enough, square=window)
-    return min(count, most)

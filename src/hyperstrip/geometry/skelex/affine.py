@@ -31,7 +31,7 @@ def forks_among(forks: Ints, cells: Ints) -> Ints:
 class CellMaps(ABC):
     head: Head
     box: Box
-    areas: Floats  # on the unit square
+    areas: Floats  # on the unit square; or volumes, in the unit cube
 
     @abstractmethod
     def on_unit_square(self, cells: Ints, errors: bool) -> Floats:
@@ -42,12 +42,12 @@ class CellMaps(ABC):
         """For increasing cells, what `Float32Errors.finish` gives."""
 
     def on_box(self, cells: Ints) -> Floats:
-        """(cells, outputs, 3), acting on (x, y, 1)."""
+        """(cells, outputs, sides + 1), acting on (x, y, 1) or (x, y, z, 1)."""
         order = np.argsort(cells)
-        maps = np.empty((len(cells), self.head.outputs, 3))
-        maps[order] = self.on_unit_square(cells[order], errors=False)[:, [1, 2, 0]].mT
-        maps[..., :2] /= self.box.half
-        maps[..., 2] = self.head.unmask(maps[..., 2] - maps[..., :2] @ self.box.centre)
+        maps = np.empty((len(cells), self.head.outputs, self.box.sides + 1))
+        maps[order] = np.roll(self.on_unit_square(cells[order], errors=False), -1, axis=1).mT
+        maps[..., :-1] /= self.box.half
+        maps[..., -1] = self.head.unmask(maps[..., -1] - maps[..., :-1] @ self.box.centre)
         return maps
 
 
@@ -55,11 +55,11 @@ class CellMaps(ABC):
 class StoredMaps(CellMaps):
     """Those of a loaded skeleton, which has no network."""
 
-    channels: Floats  # (cells, 5, outputs)
+    channels: Floats  # (cells, 5, outputs); a solid has no errors, and so 4
     float32: Floats  # (cells, 4, outputs)
 
     def on_unit_square(self, cells: Ints, errors: bool) -> Floats:
-        return self.channels[cells, : 5 if errors else 3]
+        return self.channels[cells, : None if errors else self.box.sides + 1]
 
     def float32_errors(self, cells: Ints) -> Floats:
         return self.float32[cells]
@@ -75,8 +75,8 @@ class NetworkMaps(CellMaps):
     progress: bool
 
     def on_unit_square(self, cells: Ints, errors: bool) -> Floats:
-        start = np.array([[0, 0], [1, 0], [0, 1], [rounding.RELATIVE, 0], [0, rounding.RELATIVE]])
-        start = start if errors else start[:3]
+        start = np.eye(self.box.sides + 1, self.box.sides, -1)
+        start = np.vstack([start, rounding.RELATIVE * np.eye(2)]) if errors else start
         carried = rounding.gradient_errors(self.network) if errors else None
         none = np.empty((0, len(start), self.head.outputs))
         return np.concatenate([none, *self._batches(cells, start, carried)])
@@ -99,7 +99,7 @@ class NetworkMaps(CellMaps):
             for depth, stage in enumerate(route):
                 firsts = np.flatnonzero(fork < depth)
                 inside = np.add.reduceat(moments[batch], firsts)
-                places = inside[:, :2] / inside[:, 2:]
+                places = inside[:, :-1] / inside[:, -1:]
                 state = stage.advance(state, owner[firsts], places=places, errors=errors)
                 owner = np.cumsum(fork < depth) - 1
             yield state[owner]

@@ -1,4 +1,4 @@
-"""The loops that cut cells, compiled by numba.
+"""The loops that cut polygons, compiled by numba.
 
 Every number here depends only on a vertex or on an edge's two ends, never on the cell or
 the batch around it. Neighbouring cells therefore reach the same decisions and the same
@@ -15,7 +15,7 @@ _u = np.uint64  # unsigned indices need no wrap-around check, so their loops vec
 
 
 @inner
-def _snap(values: Any, vertex: int, breakpoints: Any) -> None:
+def snap(values: Any, vertex: int, breakpoints: Any) -> None:
     """Put each value that is within its own error of a breakpoint exactly on the nearest."""
     row, width = _u(vertex), _u(values.shape[1] // 3)
     for j in range(_u(breakpoints.shape[1])):
@@ -28,7 +28,7 @@ def _snap(values: Any, vertex: int, breakpoints: Any) -> None:
 
 
 @inner
-def _mark_sides(values: Any, vertex: int, breakpoints: Any, bounds: Any, sides: Any) -> bool:
+def mark_sides(values: Any, vertex: int, breakpoints: Any, bounds: Any, sides: Any) -> bool:
     """Set one bit for each neuron: above (side 0) or below (1) each breakpoint.
 
     Returns whether some value is within its bound of a breakpoint, but not on it.
@@ -49,7 +49,7 @@ def _mark_sides(values: Any, vertex: int, breakpoints: Any, bounds: Any, sides: 
 
 
 @inner
-def _first_crossing(stack: Any, start: int, end: int, sides: Any) -> int:
+def first_crossing(stack: Any, start: int, end: int, sides: Any) -> int:
     """The lowest bit with vertices of this ring on both sides, or -1."""
     for word in range(sides.shape[1]):
         above = below = _u(0)
@@ -62,7 +62,7 @@ def _first_crossing(stack: Any, start: int, end: int, sides: Any) -> int:
 
 
 @inner
-def _side(sides: Any, vertex: int, bit: int) -> int:
+def side_of(sides: Any, vertex: int, bit: int) -> int:
     above = (sides[vertex, bit >> 6, 0] >> _u(bit & 63)) & _u(1)
     below = (sides[vertex, bit >> 6, 1] >> _u(bit & 63)) & _u(1)
     return np.int64(above) - np.int64(below)
@@ -95,15 +95,15 @@ def cut(
     values and their two errors. cells is (corners, offsets). When the arrays are full, the
     remaining cells come back uncut, after the finished ones.
 
-    Returns (corners, offsets, parents, finished, doubt), with doubt as in `_mark_sides`.
+    Returns (corners, offsets, parents, finished, doubt), with doubt as in `mark_sides`.
     """
     corners, offsets = cells
     capacity, words, doubt = len(values), (breakpoints.shape[1] + 63) // 64, False
     sides = np.empty((capacity, words * len(breakpoints), 2), np.uint64)
     for vertex in range(used):
         if local:
-            _snap(values, vertex, breakpoints)
-        doubt |= _mark_sides(values, vertex, breakpoints, bounds, sides)
+            snap(values, vertex, breakpoints)
+        doubt |= mark_sides(values, vertex, breakpoints, bounds, sides)
 
     # A cut adds at most six corners: two new vertices in both pieces, and in the neighbours.
     room = len(corners) + 8 * (capacity - used)
@@ -123,7 +123,7 @@ def cut(
             depth -= 1
             start = starts[depth]
             count = top - start
-            bit = _first_crossing(stack, start, top, sides) if finished < 0 else -1
+            bit = first_crossing(stack, start, top, sides) if finished < 0 else -1
             if bit >= 0 and (used + count > capacity or total + count + 2 > room):
                 bit, finished = -1, made
             if bit < 0:
@@ -138,8 +138,8 @@ def cut(
             size, a = 0, stack[top - 1]
             for k in range(start, top):
                 b = stack[k]
-                side = _side(sides, b, bit)
-                if side * _side(sides, a, bit) < 0:
+                side = side_of(sides, b, bit)
+                if side * side_of(sides, a, bit) < 0:
                     low, high = (a, b) if side > 0 else (b, a)
                     vertex = newest[low]
                     while vertex >= 0 and far_end[vertex] != high:
@@ -147,10 +147,10 @@ def cut(
                     if vertex < 0:
                         vertex, used = used, used + 1
                         older[vertex], newest[low], far_end[vertex] = newest[low], vertex, high
-                        _interpolate(points, values, low, high, neuron, point, vertex)
+                        interpolate(points, values, low, high, neuron, point, vertex)
                         if local:
-                            _snap(values, vertex, breakpoints)
-                        doubt |= _mark_sides(values, vertex, breakpoints, bounds, sides)
+                            snap(values, vertex, breakpoints)
+                        doubt |= mark_sides(values, vertex, breakpoints, bounds, sides)
                     ring[size], signs[size] = vertex, 0
                     size += 1
                 ring[size], signs[size], a = b, side, b
@@ -176,7 +176,7 @@ def cut(
 
 
 @inner
-def _interpolate(
+def interpolate(
     points: Any, values: Any, low: int, high: int, neuron: int, point: float, new: int
 ) -> None:
     """Put a vertex where the neuron reaches the breakpoint on the edge from low to high."""
@@ -184,7 +184,7 @@ def _interpolate(
         low, high = high, low  # measuring from the nearer end keeps small values accurate
     a, b, c = _u(low), _u(high), _u(new)
     share = (point - values[a, neuron]) / (values[b, neuron] - values[a, neuron])
-    for axis in range(2):
+    for axis in range(points.shape[1]):
         points[c, axis] = points[a, axis] + share * (points[b, axis] - points[a, axis])
     for j in range(values.shape[1]):
         values[c, j] = values[a, j] + share * (values[b, j] - values[a, j])

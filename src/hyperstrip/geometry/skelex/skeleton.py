@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,41 +11,30 @@ from numpy.typing import ArrayLike
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import checks
 from hyperstrip.geometry.classes import names_for, position
-from hyperstrip.geometry.domain import Box, frame_of
+from hyperstrip.geometry.domain import Box, ThreeSides, frame_of
 from hyperstrip.geometry.mesh import cells
 from hyperstrip.geometry.mesh.cells import Mesh
 from hyperstrip.geometry.mesh.repair import repair
 from hyperstrip.geometry.mesh.sampling import values_at
 from hyperstrip.geometry.plane import Plane, as_points, named_plane
-from hyperstrip.geometry.skelex.activation_regions import activation_regions, has_too_many_cells
 from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps, forks_among
+from hyperstrip.geometry.skelex.limits import all_cells
 from hyperstrip.geometry.skelex.linear_regions import Tessellation, join_cells, pixels, plot_tiles
+from hyperstrip.geometry.skelex.solid import Solid, solid_of
 from hyperstrip.geometry.storage import Contents, Result, setting_of
-from hyperstrip.network import rounding
-from hyperstrip.network.restriction import restrict
 from hyperstrip.read.importing import Imported, Model, Samples, import_network
 from hyperstrip.support import parsing
 from hyperstrip.support.arrays import Floats, Ints
-from hyperstrip.support.progress import busy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-MAX_CELLS = 5_000_000
-# Every cell stores every output, so with more outputs than this the default limit shrinks.
-_FEW_OUTPUTS = 10
-# A network of more multiplications is worth restricting to the box, and sizing up, first.
-_LARGE = 100_000
-# So is one with a wider layer than this, which alone can make millions of cells.
-_WIDE = 1000
-
-
-class TooManyCells(HyperstripError):
-    """The box holds more cells than are allowed."""
-
-
-def skelex(
+@overload
+def skelex(model: Model, box: ThreeSides, **options: Any) -> Solid: ...  # type: ignore[overload-overlap]
+@overload
+def skelex(model: Model, box: Any, **options: Any) -> "Skeleton": ...
+def skelex(  # type: ignore[misc]
     model: Model,
     box: Any,
     *,
@@ -55,7 +44,7 @@ def skelex(
     max_cells: int | None = None,
     threads: int | None = None,
     progress: bool = True,
-) -> "Skeleton":
+) -> "Skeleton | Solid":
     """Find the exact regions on which a piecewise-linear network is affine.
 
     The result is checked against the model's own float64 forward pass, at points all over the
@@ -64,13 +53,14 @@ def skelex(
     :param model: a module, whose weights are left alone, the path of an ONNX file, or a fitted
         scikit-learn model. A final softmax, sigmoid or tanh is left off, so the skeleton is that
         of the logits.
-    :param box: ``((x0, x1), (y0, y1))``. Float64 cannot resolve a cell narrower than about
-        1e-11 of the box, so such cells may be left out; map a smaller box to see them.
+    :param box: ``((x0, x1), (y0, y1))``. With a third range, for a model of three inputs, the
+        result is a :class:`Solid`. Float64 cannot resolve a cell narrower than about 1e-11 of the
+        box, so such cells may be left out; map a smaller box to see them.
     :param plane: the slice to map, if the model has more than two inputs.
     :param select: the name or position of the output to map, if several could hold the scores.
     :param names: the classes' names, for plots and files; by default an estimator's ``classes_``.
-    :param max_cells: stop with an error beyond this many cells. The default is 5,000,000,
-        and fewer in proportion for a model with more than 10 outputs.
+    :param max_cells: stop with an error beyond this many cells. The default is 5,000,000, or
+        2,000,000 for a solid, and fewer in proportion for a model with more than 10 outputs.
     :param threads: one for each core by default. The result does not depend on it.
     :param progress: show a bar if the extraction takes more than a second.
 
@@ -79,44 +69,22 @@ def skelex(
     >>> len(skelex(model, box=((-1, 1), (-1, 1))).cells)  # the four quadrants
     4
     """
-    area = Box.of(box, plane)
+    area = Box.of(box, plane, solid=True)
     threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
     limit = None if max_cells is None else parsing.count(max_cells, "max_cells")
     imported = import_network(model, frame_of(area, plane), select, progress)
-    plane, known = named_plane(plane, imported.features), names_for(names, imported.network.head)
+    known = names_for(names, imported.network.head)
+    if area.sides == 3:
+        return replace(solid_of(imported, area, limit, threads, progress), names=known)
+    plane = named_plane(plane, imported.features)
     return replace(skeleton_of(imported, area, limit, threads, progress), plane=plane, names=known)
 
 
 def skeleton_of(
     imported: Imported, area: Box, limit: int | None, threads: int, progress: bool
 ) -> "Skeleton":
-    network, samples = imported.network, imported.samples
-    limit = limit or MAX_CELLS * _FEW_OUTPUTS // max(_FEW_OUTPUTS, network.sizes[-1])
-
-    with busy("sizing up the box", progress and network.cost > _LARGE):
-        if network.cost > _LARGE and (network := restrict(network)) is not imported.network:
-            imported = Imported(network, samples, rounding.measure(network, samples.points).bounds)
-        bounds = imported.tight_bounds()
-        hopeless = (network.cost > _LARGE or max(network.sizes) > _WIDE) and has_too_many_cells(
-            network, bounds, limit
-        )
-    cut = None
-    if not hopeless:
-        cut = activation_regions(
-            network,
-            bounds,
-            lambda meshes: sum(map(len, meshes)) > limit,
-            threads=threads,
-            progress=progress,
-        )
-    if cut is None:
-        raise TooManyCells(
-            f"the network has more than max_cells = {limit:,} cells in this box. Choose a smaller "
-            "box (sides a tenth as long hold about a hundredth of the cells), raise max_cells, or "
-            "find the boundary alone, with boundex(model, box) or --boundary-only."
-        )
-
-    unit_mesh, forks = cut
+    network, unit_mesh, forks = all_cells(imported, limit, threads, progress)
+    samples = imported.samples
     areas, centres = cells.moments(unit_mesh.points, unit_mesh.corners, unit_mesh.offsets)
     mesh, kept = repair(replace(unit_mesh, points=area.from_unit(unit_mesh.points)), area)
     if len(kept) < len(forks):

@@ -118,7 +118,7 @@ class OnnxModel:
         batched = len(full) > 1 and (declared[0] < 2 or math.prod(full) != math.prod(given))
         one = full[batched:]
         if (size := math.prod(one)) != math.prod(given):
-            cure = "Give a plane" if given == (2,) else "Give vectors of that size"
+            cure = "Give a plane" if given in [(2,), (3,)] else "Give vectors of that size"
             raise HyperstripError(
                 f"{self.path} takes {size} inputs, not {math.prod(given)}. {cure}."
             )

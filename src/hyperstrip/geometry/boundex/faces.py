@@ -1,0 +1,159 @@
+"""BoundEx in a cube: cut cells until one class wins on each, and join the faces between classes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hyperstrip.geometry import checks
+from hyperstrip.geometry.mesh.cells import Mesh, concatenate
+from hyperstrip.geometry.mesh.polyhedra import Polyhedra, on_walls, walls_at
+from hyperstrip.geometry.skelex.activation_regions import cut_cells
+from hyperstrip.geometry.skelex.solid import LARGEST_MISS
+from hyperstrip.read.importing import Samples
+from hyperstrip.support.arrays import Floats, Ints
+
+#: Where two scores lie within this many times their errors, a boundary may run.
+_CLOSE = 8
+#: The columns of a contest: the challenger's lead, the best score so far, and then all scores.
+_MARGIN, _BEST, _SCORES = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Digest:
+    """All that a surface needs of some cells, each of which has one class."""
+
+    volumes: Floats  # by class
+    size: float  # the sum of the cells' volumes, without their signs
+    sample_labels: Ints  # -1 for a sample that lies in none of the cells
+    faces: Mesh  # those on which two classes are close
+    labels: Ints  # the class of the cell behind each
+
+    def __len__(self) -> int:
+        return len(self.faces) // 2  # each is seen from both sides
+
+
+def digest(cells: Polyhedra, labels: Ints, samples: Samples, scored: bool) -> Digest:
+    """Cells with the label -1 are left out. If `scored`, their values are scores and errors."""
+    volumes, classes = cells.moments()[0] * (labels >= 0), max(2, samples.outputs.shape[1])
+    owners, _, misses = cells.locate(samples.points)
+    found = np.where(misses <= LARGEST_MISS, labels[owners], -1)
+    rings, close = replace(cells.rings, values=cells.values[:, :0]), np.zeros(cells.faces[-1], bool)
+    if scored:
+        tied = _clear_winners(cells.values) < 0
+        close = np.logical_and.reduceat(tied[cells.corners], cells.offsets[:-1]) & ~on_walls(rings)
+    behind = np.repeat(labels, np.diff(cells.faces))[close]
+    sums: Any = np.bincount(labels.clip(0), volumes, classes)
+    return Digest(sums, abs(volumes).sum(), found, rings.select(close), behind)
+
+
+def decide(cells: Polyhedra, samples: Samples) -> Digest:
+    """The cells' values are the outputs, and then their errors."""
+    cells = replace(
+        cells, values=np.hstack([checks.as_scores(own) for own in np.hsplit(cells.values, 2)])
+    )
+    winners = _clear_winners(cells.values)[cells.corners]
+    least, most = (f.reduceat(winners, cells.starts[:-1]) for f in (np.minimum, np.maximum))
+    labels = np.where(least == most, least, -1)
+    parts = [digest(cells, labels, samples, scored=False)]
+    if (labels < 0).any():
+        parts.append(digest(*_contest(cells.select(labels < 0)), samples, scored=True))
+    return joined(parts)
+
+
+def joined(parts: Sequence[Digest]) -> Digest:
+    return Digest(
+        np.sum([part.volumes for part in parts], 0),
+        sum(part.size for part in parts),
+        np.max([part.sample_labels for part in parts], 0),
+        concatenate([part.faces for part in parts]),
+        np.concatenate([part.labels for part in parts]),
+    )
+
+
+def _clear_winners(values: Floats) -> Ints:
+    """For each vertex, the class that leads by much more than rounding, or -1."""
+    scores, errors = np.hsplit(values, 2)
+    best = scores.argmax(1)
+    floor = (scores - _CLOSE * errors)[np.arange(len(best)), best, None]
+    return np.where((scores + _CLOSE * errors >= floor).sum(1) > 1, -1, best)
+
+
+def _contest(cells: Polyhedra) -> tuple[Polyhedra, Ints]:
+    """Each class in turn takes what it wins from the best so far by more than rounding."""
+    scores, errors = np.hsplit(cells.values, 2)
+    state = np.stack([scores, errors, 0 * errors], 1)[..., [0, 0, *range(scores.shape[1])]]
+    labels = np.zeros(len(cells), np.int64)
+    for label in range(1, scores.shape[1]):
+        state[..., _MARGIN] = state[..., _SCORES + label] + state[..., _BEST] * [-1, 1, 0]
+        if not (state[:, 0, _MARGIN] > state[:, 1, _MARGIN]).any():
+            continue
+        cells, parents = _cut_at_zero(replace(cells, values=state.reshape(len(state), -1)))
+        state = cells.values.reshape(len(cells.values), 3, -1)
+        ahead = state[:, 0, _MARGIN] > 0
+        wins = np.logical_or.reduceat(ahead[cells.corners], cells.starts[:-1])
+        labels = np.where(wins, label, labels[parents])
+        state[ahead, :, _BEST] = state[ahead, :, _SCORES + label]
+    return replace(cells, values=state[:, :2, _SCORES:].reshape(len(state), -1)), labels
+
+
+def _cut_at_zero(cells: Polyhedra) -> tuple[Polyhedra, Ints]:
+    """Cut where the first column is zero. Each edge gets one new vertex at most."""
+    room = (0, len(cells.corners) + len(cells.offsets)), (0, 0)
+    roomy = replace(cells, points=np.pad(cells.points, room), values=np.pad(cells.values, room))
+    pieces, parents, finished, doubt = cut_cells(roomy, len(cells.points), np.zeros((1, 1)), None)
+    if doubt or finished < len(pieces):
+        raise checks.lost_boundary()
+    return pieces.select(np.ones(len(pieces), bool)), parents
+
+
+def triangulate(whole: Digest) -> tuple[Floats, Ints, Ints]:
+    """The vertices, the triangles, and the class behind and in front of each triangle."""
+    faces = whole.faces
+    if not len(faces):
+        return np.empty((0, 3)), np.empty((0, 3), np.int64), np.empty((0, 2), np.int64)
+    points, vertex = distinct(faces.points)
+    faces = Mesh(points, points[:, :0], vertex[faces.corners], faces.offsets)
+    # A face is known by the sum of its vertices' random keys. It must come up twice.
+    keys = np.random.default_rng(0).integers(2**64, size=len(points), dtype=np.uint64)
+    sums = np.add.reduceat(keys[faces.corners], faces.offsets[:-1])
+    order = np.lexsort((whole.labels, sums))
+    if len(order) % 2 or (sums[order[::2]] != sums[order[1::2]]).any():
+        raise checks.lost_boundary()
+    sides = np.zeros((len(faces), 2), np.int64)
+    sides[order[::2]] = whole.labels[order].reshape(-1, 2)
+    between = sides[:, 0] < sides[:, 1]
+    faces, sides = faces.select(between), sides[between]
+    face, turn = faces.cell_of_corner, np.arange(len(faces.corners))
+    fan = (turn > faces.offsets[face]) & (turn < faces.offsets[face + 1] - 1)
+    triangles = np.column_stack(
+        [faces.corners[faces.offsets[face]], faces.corners, faces.edge_ends]
+    )
+    _check_closed(faces, sides[face])
+    return faces.points, triangles[fan], sides[face[fan]]
+
+
+def distinct(points: Floats) -> tuple[Floats, Ints]:
+    """The different points, and each point's place among them."""
+    order = np.lexsort(points.T)
+    new = np.append(True, np.diff(points[order], axis=0).any(1))[: len(points)]
+    places = np.empty(len(points), np.int64)
+    places[order] = np.cumsum(new) - 1
+    return points[order[new]], places
+
+
+def _check_closed(faces: Mesh, sides: Ints) -> None:
+    """Around each class, every edge off the box's walls must be run once in each direction."""
+    walls, start, end = walls_at(faces.points), faces.corners, faces.edge_ends
+    inner = (walls[start] & walls[end]) == 0
+    there, back = (
+        a[inner].astype(np.int64) * len(walls) + b[inner] for a, b in ((start, end), (end, start))
+    )
+    for label in np.unique(sides):
+        behind, in_front = (sides[inner] == label).T
+        out, home = (
+            np.sort(np.append(a[behind], b[in_front])) for a, b in ((there, back), (back, there))
+        )
+        if (out != home).any():
+            raise checks.lost_boundary()

@@ -1,0 +1,177 @@
+"""The surfaces between a network's classes, in a box of three sides."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hyperstrip.errors import HyperstripError
+from hyperstrip.geometry import checks
+from hyperstrip.geometry.boundex import faces
+from hyperstrip.geometry.boundex.survey import survey
+from hyperstrip.geometry.classes import class_names
+from hyperstrip.geometry.domain import Box
+from hyperstrip.geometry.mesh.polyhedra import Polyhedra
+from hyperstrip.geometry.rules import Rule
+from hyperstrip.geometry.skelex.activation_regions import sifted
+from hyperstrip.geometry.skelex.limits import within_reach
+from hyperstrip.geometry.skelex.solid import Solid
+from hyperstrip.geometry.skelex.walking import Effort
+from hyperstrip.geometry.storage import Contents, Result, setting_of
+from hyperstrip.network import rounding
+from hyperstrip.network.graph import Head, Network
+from hyperstrip.plotting import meshes
+from hyperstrip.read.importing import Imported, Samples
+from hyperstrip.support.arrays import Floats, Ints, Mask
+from hyperstrip.support.progress import bar
+
+#: With no more neurons, all cells are made sooner than bounds can rule some out.
+_FEW_NEURONS = 64
+#: A box is refused at once if it has this many cells for each face that is allowed.
+_CELLS_A_PIECE = 100
+_BATCH, _CHECKED_TRIANGLES = 5000, 64
+
+
+def surface_of_solid(solid: Solid, rule: Rule | None, effort: Effort) -> "Surface":
+    mesh, maps = solid.mesh, solid.cells.maps
+    samples = rule.on_samples(solid.samples) if rule else solid.samples
+    checks.check_gaps(samples)
+
+    def decide(first: int) -> faces.Digest:
+        cells = mesh.part(first, min(first + _BATCH, len(mesh)))
+        cells = cells.select(np.ones(len(cells), bool))
+        if rule:
+            cells = replace(cells, values=np.hstack(rule.scores(*np.hsplit(cells.values, 2))))
+        return faces.decide(cells, samples)
+
+    with ExitStack() as stack:
+        stack.callback((pool := ThreadPoolExecutor(effort.threads)).shutdown, cancel_futures=True)
+        firsts = range(0, len(mesh), _BATCH)
+        parts = list(bar(effort.progress, iterable=pool.map(decide, firsts), total=len(firsts)))
+    head = rule.head if rule else maps.head
+    return _surface(faces.joined(parts), samples, maps.box, head, solid.features)
+
+
+def surface_of_model(imported: Imported, box: Box, effort: Effort) -> "Surface":
+    """A cell is dropped, at whatever layer, as soon as bounds show its class."""
+    limit, samples = effort.max_pieces, imported.samples
+    checks.check_gaps(samples)
+    parts = None
+    if small := within_reach(imported, _CELLS_A_PIECE * limit, effort.progress):
+        network = small.network
+        known = (
+            survey(network, effort.threads, effort.progress)
+            if network.neurons > _FEW_NEURONS
+            else None
+        )
+
+        def sieve(cells: Polyhedra, at_output: bool) -> tuple[faces.Digest | None, Mask]:
+            if at_output:
+                return faces.decide(cells, samples), np.zeros(len(cells), bool)
+            labels = known.classes_of(cells) if known else np.full(len(cells), -1)
+            settled = (labels >= 0).any()
+            return faces.digest(
+                cells, labels, samples, scored=False
+            ) if settled else None, labels < 0
+
+        def enough(parts: list[Any]) -> bool:
+            return sum(len(part) for part in parts if isinstance(part, faces.Digest)) > limit
+
+        parts = sifted(
+            network, small.tight_bounds(), enough, sieve, effort.threads, effort.progress
+        )
+    if parts is None:
+        raise HyperstripError(
+            f"the surface has more than max_pieces = {limit:,} faces, or its box {_CELLS_A_PIECE} "
+            "times as many cells. Choose a smaller box, or raise max_pieces."
+        )
+    whole, parts = faces.joined(parts), None
+    return _surface(whole, samples, box, imported.network.head, imported.features, imported.network)
+
+
+def _surface(
+    whole: faces.Digest,
+    samples: Samples,
+    box: Box,
+    head: Head,
+    features: tuple[str, ...] | None,
+    network: Network | None = None,
+) -> "Surface":
+    checks.check_volumes(np.array(whole.size))
+    if (wrong := checks.wrong_classes(whole.sample_labels, samples)).any():
+        raise checks.disagreement(wrong)
+    points, triangles, sides = faces.triangulate(whole)
+    if network and len(triangles):
+        few = slice(None, None, 1 + len(triangles) // _CHECKED_TRIANGLES)
+        _check_ties(network, points[triangles[few]].mean(1), sides[few], samples)
+    # Far from the origin, two vertices can round to one.
+    points, vertex = faces.distinct(box.from_unit(points))
+    triangles = vertex[triangles]
+    kept = (triangles != np.roll(triangles, 1, axis=1)).all(1)
+    volumes = {
+        label: own
+        for label, own in enumerate((whole.volumes * box.half.prod()).tolist())
+        if own > 0
+    }
+    return Surface(points, triangles[kept], sides[kept], volumes, box.bounds, head, features)
+
+
+def _check_ties(network: Network, points: Floats, sides: Ints, samples: Samples) -> None:
+    """On the surface, the classes on its two sides must share the best score."""
+    state = rounding.evaluate(network, points, errors=True)
+    scores = checks.as_scores(state[:, 0])
+    errors = checks.as_scores(rounding.error_of(state) + np.median(samples.errors, 0))
+    floor = (scores - rounding.MARGIN * errors).max(1, keepdims=True)
+    if (np.take_along_axis(scores + rounding.MARGIN * errors, sides, 1) < floor).any():
+        raise checks.lost_boundary()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Surface(Result):
+    """What :func:`boundex` returns for a box of three sides. It is open only at the box's walls."""
+
+    #: Shape (n, 3). Neighbouring triangles share them.
+    vertices: Floats
+    #: Shape (m, 3): rows of ``vertices``, counter-clockwise as seen from the higher class.
+    triangles: Ints
+    #: Shape (m, 2): the two classes at each triangle, the lower one first.
+    sides: Ints
+    #: Class -> volume, for each class that wins somewhere.
+    volumes: dict[int, float]
+    #: ``((x0, x1), (y0, y1), (z0, z1))``.
+    box: tuple[tuple[float, float], ...]
+    head: Head
+    #: The names of the three inputs, if the model knows them.
+    features: tuple[str, ...] | None = None
+    #: The classes' names, if they are known.
+    names: tuple[str, ...] | None = None
+
+    def __repr__(self) -> str:
+        count, classes = len(self.triangles), list(self.volumes)
+        return f"<Surface of {count:,} triangles between classes {classes} on {self.box}>"
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """Draw each pair of classes in a colour, on new 3-D axes unless ``ax`` is given."""
+        from hyperstrip.plotting import solids  # matplotlib is slow to import
+
+        ax, names = solids.axes(ax), class_names(self.names, self.head.classes)
+        solids.draw_surface(ax, self.vertices[self.triangles], self.sides, names, self.box)
+        return solids.frame(ax, self.box, self.features)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write a ``.ply``, ``.stl`` or ``.glb`` file. It needs the extra ``hyperstrip[mesh]``.
+
+        Those hold float32, so vertices that it cannot tell apart become one. ``save`` keeps all.
+        """
+        meshes.export(Path(path).expanduser(), self.vertices, self.triangles, self.box)
+
+    def _contents(self) -> Contents:
+        header, arrays = setting_of(self.head, self.box, None, self.names)
+        header |= {"features": self.features, "volumes": list(self.volumes.items())}
+        return header, arrays | {
+            name: vars(self)[name] for name in ("vertices", "triangles", "sides")
+        }

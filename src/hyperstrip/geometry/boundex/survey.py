@@ -1,0 +1,108 @@
+"""Which parts of a cube belong to one class for certain, by the bounds that prove a plane's map."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hyperstrip.geometry.boundex.proof import OPEN, OVERLAP, kind_of_tile
+from hyperstrip.geometry.mesh.polyhedra import CUBE, Polyhedra, extent
+from hyperstrip.network import bounds
+from hyperstrip.network.graph import Network
+from hyperstrip.network.incremental import compile_network
+from hyperstrip.support.arrays import Floats, Ints
+from hyperstrip.support.compiling import compiled
+from hyperstrip.support.progress import bar
+
+_FINEST = 128  # tiles along a side
+#: A tile in which no more neurons may switch is quicker to cut into cells than to split again.
+_FEW_SWITCHING = 24
+_EVERYWHERE = np.array([0.0, 0, 1, 1])  # a place with no way out, so no tile counts as sloped
+_SPLIT = -9  # the kind of a tile that is worth splitting
+_TURN_WORK = 2e6  # the tiles of one call, times the multiplications of a forward pass
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    labels: Any  # for each of the finest tiles, its class or a negative number
+    open_before: Any  # running sums, along all three axes, of the tiles without a class
+
+    def classes_of(self, cells: Polyhedra) -> Ints:
+        """Each cell's class; -1 unless it lies among settled tiles alone."""
+        return _classes(cells.points, cells.corners, cells.starts, self.labels, self.open_before)
+
+
+def survey(network: Network, threads: int, progress: bool) -> Survey:
+    program, local = compile_network(network), threading.local()
+    layout, size = bounds.layout_of(program), max(1, int(_TURN_WORK / network.cost))
+    labels = np.full((_FINEST,) * 3, OPEN, np.int32)
+
+    def judge(tiles: tuple[Floats, Floats]) -> list[tuple[Floats, Floats]]:
+        """Tiles are their places and their ranges. Returns the parts of those left open."""
+        if not hasattr(local, "work"):
+            local.work = bounds.new_workspace(program)
+        places, ranges = tiles
+        split = _judge(program, layout, local.work, places, ranges, labels) == _SPLIT
+        halves = places[split, None, 3:] / 2
+        centres = places[split, None, :3] + halves * CUBE
+        places = np.dstack(np.broadcast_arrays(centres, halves)).reshape(-1, 6)
+        ranges = np.repeat(ranges[split], 8, axis=0)
+        return [(places[k : k + size], ranges[k : k + size]) for k in range(0, len(places), size)]
+
+    pending = [(np.array([[0.0, 0, 0, 1, 1, 1]]), np.tile([-np.inf, np.inf], (1, layout.kept, 1)))]
+    with ExitStack() as stack:
+        shown = stack.enter_context(bar(progress, desc="bounding the classes", unit=" tiles"))
+        stack.callback((pool := ThreadPoolExecutor(threads)).shutdown, cancel_futures=True)
+        while pending:  # depth first, since each tile holds its ranges
+            pending, turn = pending[: -8 * threads], pending[-8 * threads :]
+            pending += [part for parts in pool.map(judge, turn) for part in parts]
+            shown.update(sum(len(places) for places, _ in turn))
+    counts = np.pad(labels < 0, (1, 0)).astype(np.int32)
+    for axis in range(3):
+        counts.cumsum(axis, out=counts)
+    return Survey(labels, counts)
+
+
+@compiled
+def _judge(program: Any, layout: Any, work: Any, places: Any, ranges: Any, labels: Any) -> Any:
+    kinds, wider = np.empty(len(places), np.int64), np.empty(6)
+    classes, ties = np.empty(len(program.classes), np.bool_), np.zeros(len(program.classes))
+    for n, place in enumerate(places):
+        for axis in range(3):
+            wider[axis], wider[3 + axis] = place[axis], place[3 + axis] * OVERLAP[-1]
+        classes[:] = True
+        switching = bounds.forward(program, layout, work, wider, ranges[n])
+        kinds[n] = kind_of_tile(
+            program, layout, work, switching, _EVERYWHERE.copy(), classes, ties
+        )[0]
+        side = round(place[3] * _FINEST)
+        if kinds[n] >= 0:
+            i, j, k = [round((place[axis] + 1 - place[3]) * _FINEST / 2) for axis in range(3)]
+            labels[i : i + side, j : j + side, k : k + side] = kinds[n]
+        elif side > 1 and switching > _FEW_SWITCHING:
+            kinds[n] = _SPLIT
+    return kinds
+
+
+@compiled
+def _classes(points: Any, corners: Any, starts: Any, labels: Any, counts: Any) -> Any:
+    """Settled tiles overlap, so those around one cell all have one class."""
+    classes, first, stop = (
+        np.empty(len(starts) - 1, np.int64),
+        np.empty(3, np.int64),
+        np.empty(3, np.int64),
+    )
+    for cell in range(len(classes)):
+        low, high = extent(points, corners, starts[cell], starts[cell + 1])
+        for axis in range(3):
+            first[axis] = min(int((low[axis] + 1) * _FINEST / 2), _FINEST - 1)
+            stop[axis] = min(int((high[axis] + 1) * _FINEST / 2) + 1, _FINEST)
+        left = 0
+        for i, a in ((first[0], -1), (stop[0], 1)):
+            for j, b in ((first[1], -1), (stop[1], 1)):
+                left += a * b * (counts[i, j, stop[2]] - counts[i, j, first[2]])
+        classes[cell] = -1 if left else labels[first[0], first[1], first[2]]
+    return classes

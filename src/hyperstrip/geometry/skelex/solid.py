@@ -1,0 +1,127 @@
+"""SkelEx on a box of three sides."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hyperstrip.geometry import checks
+from hyperstrip.geometry.domain import Box
+from hyperstrip.geometry.features import in_order
+from hyperstrip.geometry.mesh.polyhedra import Polyhedra, on_walls
+from hyperstrip.geometry.plane import as_points
+from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps
+from hyperstrip.geometry.skelex.limits import all_cells
+from hyperstrip.geometry.storage import Contents, Result, setting_of
+from hyperstrip.read.importing import Imported, Samples
+from hyperstrip.support.arrays import Floats
+
+#: In the unit cube: how far the cells may miss a point that lies in it.
+LARGEST_MISS = 1e-9
+
+
+def solid_of(
+    imported: Imported, box: Box, limit: int | None, threads: int, progress: bool
+) -> "Solid":
+    network, mesh, forks = all_cells(imported, limit, threads, progress)
+    assert isinstance(mesh, Polyhedra)
+    volumes, centres = mesh.moments()
+    checks.check_volumes(volumes)
+    values, errors = np.hsplit(_values_at(mesh, imported.samples.points), 2)
+    checks.check_values(values, errors, imported.samples)
+    maps = NetworkMaps(network.head, box, volumes.clip(0), network, centres, forks, progress)
+    return Solid(mesh, Cells(maps), imported.samples, imported.features)
+
+
+def _values_at(mesh: Polyhedra, points: Floats) -> Floats:
+    _, values, misses = mesh.locate(points)
+    if (misses > LARGEST_MISS).any():
+        raise checks.beyond_float64("rounding hides which of its cells holds a point")
+    return values
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cells:
+    """A solid's activation regions: convex polyhedra that fill the box. ``len`` counts them."""
+
+    maps: CellMaps
+
+    def __len__(self) -> int:
+        return len(self.maps.areas)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} cells>"
+
+    @cached_property
+    def volumes(self) -> Floats:
+        """Shape (cells,)."""
+        return self.maps.areas * self.maps.box.half.prod()
+
+    @cached_property
+    def affine(self) -> Floats:
+        """Shape (cells, outputs, 4): on cell i the outputs are ``affine[i] @ (x, y, z, 1)``."""
+        return self.maps.on_box(np.arange(len(self)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solid(Result):
+    """What :func:`skelex` returns for a box of three sides."""
+
+    mesh: Polyhedra  # in the unit cube; its values are the outputs, and then their errors
+    #: The regions on which no neuron changes its piece.
+    cells: Cells
+    samples: Samples
+    #: The names of the three inputs, if the model knows them.
+    features: tuple[str, ...] | None = None
+    #: The classes' names, if they are known.
+    names: tuple[str, ...] | None = None
+
+    def __repr__(self) -> str:
+        what = f"logits before {self.logits_of}" if self.logits_of else "outputs"
+        return f"<Solid of {self.outputs} {what}: {len(self.cells):,} cells on {self.box}>"
+
+    @property
+    def box(self) -> tuple[tuple[float, float], ...]:
+        """``((x0, x1), (y0, y1), (z0, z1))``."""
+        return self.cells.maps.box.bounds
+
+    @property
+    def outputs(self) -> int:
+        """The number of membership functions."""
+        return self.cells.maps.head.outputs
+
+    @property
+    def logits_of(self) -> str | None:
+        """The name of the final softmax, sigmoid or tanh that was left off, if there was one."""
+        return self.cells.maps.head.logits_of
+
+    def evaluate(self, points: ArrayLike) -> Floats:
+        """Shape (n, outputs), read off the cells with no forward pass; NaN outside the box."""
+        maps = self.cells.maps
+        array = as_points(in_order(points, self.features, "points"), dimensions=3)
+        values, inside = np.full((len(array), self.outputs), np.nan), maps.box.contains(array)
+        unit = (2 * (array[inside] - maps.box.low) / (maps.box.high - maps.box.low) - 1).clip(-1, 1)
+        values[inside] = _values_at(self.mesh, unit)[:, : self.outputs]
+        return maps.head.unmask(values)
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """Draw the cells on the box's walls, on new 3-D axes unless ``ax`` is given."""
+        from hyperstrip.plotting import solids  # matplotlib is slow to import
+
+        ax, faces = solids.axes(ax), self.mesh.rings
+        walls = faces.select(on_walls(faces))
+        points = self.cells.maps.box.from_unit(walls.points)
+        solids.draw_walls(ax, np.split(points[walls.corners], walls.offsets[1:-1]))
+        return solids.frame(ax, self.box, self.features)
+
+    def _contents(self) -> Contents:
+        maps, mesh = self.cells.maps, self.mesh
+        header, arrays = setting_of(maps.head, self.box, None, self.names)
+        arrays |= {
+            name: vars(mesh)[name] for name in ("points", "values", "corners", "offsets", "faces")
+        }
+        arrays["maps"] = maps.on_unit_square(np.arange(len(mesh)), errors=False)
+        arrays |= {f"sample_{name}": array for name, array in vars(self.samples).items()}
+        return header | {"features": self.features}, arrays
