@@ -17,6 +17,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 from sklearn.svm import SVC, LinearSVC
+from torch import nn
 from wine import BOX, PLANE, X, Y, mlp, rows_at
 
 import hyperstrip as hs
@@ -238,3 +239,16 @@ def test_the_check_does_not_repeat_a_misreading_of_the_columns(monkeypatch):
     monkeypatch.setattr("hyperstrip.read.pipelines.feature_names", lambda model: None)
     with pytest.raises(hs.HyperstripError, match="feature names should match"):
         hs.skelex(model, BOX, plane=plane)
+
+
+@pytest.mark.parametrize("features", [["alcohol", "hue"], ["alcohol", "hue", "ash"]])
+def test_a_box_goes_by_the_models_names_without_a_plane(features):
+    model = make_pipeline(StandardScaler(), mlp()).fit(X[features], Y)
+    ranges = X[features].agg(["min", "max"])
+    expected, swapped = tuple(map(tuple, ranges.T.to_numpy())), ranges[features[::-1]]
+    for box in (swapped, swapped.T, swapped.to_dict("list")):
+        assert hs.skelex(model, box).box == expected
+    for box in (ranges, ranges.T):
+        assert hs.skelex(nn.Identity(), box).box == expected
+    with pytest.raises(hs.HyperstripError, match="its rows or its columns"):
+        hs.skelex(nn.Identity(), X[features].quantile([0.1, 0.9]))

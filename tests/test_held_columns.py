@@ -96,6 +96,23 @@ def test_names_of_axes_are_not_mistaken_for_features():
     )
     assert (ax.get_xlabel(), ax.get_ylabel()) == plane.names == ("alcohol", "proline")
     assert np.asarray(ax.collections[-1].get_offsets()) == pytest.approx(plane.project(X))
-    for names in (["a"], ["a", "a"], 3):
+    for names in (["a"], ["a", "a"], 3, {"a", "b"}):
         with pytest.raises(hs.HyperstripError, match="two different names"):
             hs.Plane([0, 0], [1, 0], [0, 1], names)
+    with pytest.raises(hs.HyperstripError, match="box lacks the feature 'alcohol'"):
+        hs.skelex(nn.Linear(3, 2), {"proline": (0, 1), "Alcohol": (0, 2)}, plane=plane)
+
+
+@pytest.mark.parametrize("kinds", [np.array([2001, 2002]), np.float32([0.1, 0.7])], ids=repr)
+def test_a_table_of_numbers_keeps_each_columns_type(kinds):
+    table = X[["alcohol", "proline"]].assign(kind=kinds[1 * (Y == "barolo")])
+    text = make_pipeline(FunctionTransformer(lambda d: d.astype(str)), OneHotEncoder())
+    model = make_pipeline(columns((text, ["kind"]), remainder=StandardScaler()), mlp()).fit(
+        table, Y
+    )
+    plane, points = hs.Plane.of_features(table.iloc[[0]], "alcohol", "proline"), sample(BOX)
+    rows = table.iloc[[0] * len(points)].assign(alcohol=points[:, 0], proline=points[:, 1])
+    assert (
+        hs.skelex(model, BOX, plane=plane).evaluate(points).argmax(1)
+        == model.predict_proba(rows).argmax(1)
+    ).all()

@@ -179,3 +179,13 @@ def test_a_regressor_needs_levels(decide):
     level = np.median(model.predict(ROWS))
     decision = decide(model, BOX, PLANE, levels=[level])
     assert (decision.classify(sample(BOX)) == (model.predict(ROWS) > level)).all()
+
+
+def test_nearest_allows_for_the_rounding_of_a_complement():
+    class Complement(nn.Module):
+        def forward(self, x):
+            return 1 - (10 * x[:, :1] + 3 * x[:, 1:]).sigmoid()
+
+    decision = hs.boundex(Complement(), UNIT, levels=[1e-3])
+    after = forward(Complement(), decision.nearest(POINTS).astype("float32"))[:, 0] > 1e-3
+    assert (after != decision.classify(POINTS)).all()

@@ -248,3 +248,15 @@ def test_the_exported_chair_is_watertight(tmp_path):
 def test_refusals(call, message):
     with pytest.raises(hs.HyperstripError, match=message):
         call()
+
+
+def test_points_in_needles_of_cells():
+    model = nn.Sequential(build([([[0, 0, 1], [1, -1, -1]], [1e-8, 1e-8])]), nn.ReLU())
+    grid = np.array([*itertools.product(np.linspace(-1, 1, 5), repeat=3)])
+    assert hs.skelex(model, CUBE).evaluate(grid) == pytest.approx(forward(model, grid), abs=1e-12)
+
+
+def test_a_speck_is_not_exported_as_an_empty_file(tmp_path):
+    speck = build([(np.eye(3), np.full(3, -0.5)), ([[1, 1, 1]], [-1e-8])], "abs")
+    with pytest.raises(hs.HyperstripError, match="too small for a .ply"):
+        hs.boundex(speck, CUBE).export(tmp_path / "speck.ply")

@@ -1,4 +1,4 @@
-"""The two-dimensional data sets of both papers, and random networks, from fixed seeds."""
+"""The small data sets of both papers, two in three dimensions, and random networks."""
 
 import itertools
 import re
@@ -16,11 +16,11 @@ Points = NDArray[np.float64]
 @dataclass(frozen=True, eq=False)
 class ToyData:
     name: str
-    points: Points  # (n, 2), for training
+    points: Points  # (n, inputs), for training
     labels: NDArray[np.int64]
     test_points: Points
     test_labels: NDArray[np.int64]
-    box: tuple[tuple[float, float], tuple[float, float]]
+    box: tuple[tuple[float, float], ...]
 
     @property
     def classes(self) -> int:
@@ -39,6 +39,24 @@ class ToyData:
 def xor() -> ToyData:
     points, labels = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])
     return ToyData("xor", points, labels, points, labels, ((-0.5, 1.5), (-0.5, 1.5)))
+
+
+def parity() -> ToyData:
+    """The corners of a cube. Class 1 has an odd number of ones."""
+    points = np.array([*itertools.product([0.0, 1], repeat=3)])
+    labels = points.sum(1).astype(np.int64) % 2
+    return ToyData("parity", points, labels, points, labels, ((-0.25, 1.25),) * 3)
+
+
+def torus() -> ToyData:
+    """Uniform points. Class 1 lies within 0.25 of a circle of radius 0.6."""
+    points = np.random.default_rng(0).uniform(-1, 1, (30_000, 3))
+    x, y, z = points.T
+    labels = (np.hypot(np.hypot(x, y) - 0.6, z) < 0.25).astype(np.int64)
+    (train, test), (train_labels, test_labels) = (
+        np.split(own, [20_000]) for own in (points, labels)
+    )
+    return ToyData("torus", train, train_labels, test, test_labels, ((-1.0, 1.0),) * 3)
 
 
 # Each shape is where a function of (x, y) is positive, scaled to be about a distance.
@@ -115,14 +133,16 @@ def _padded(
     return ToyData(name, points, labels, test_points, test_labels, ((x0, x1), (y0, y1)))
 
 
-def random_network(hidden: Sequence[int], seed: int = 0, classes: int = 3) -> nn.Sequential:
-    """A ReLU network of two inputs, with He weights and biases of deviation 0.5.
+def random_network(
+    hidden: Sequence[int], seed: int = 0, classes: int = 3, inputs: int = 2
+) -> nn.Sequential:
+    """A ReLU network with He weights and biases of deviation 0.5.
 
-    Each output is centred on [-1, 1]^2, so that all classes appear there.
+    Each output is centred on [-1, 1]^inputs, so that all classes appear there.
     """
     rng = np.random.default_rng(seed)
     modules: list[nn.Module] = []
-    for fan_in, fan_out in itertools.pairwise([2, *hidden, classes]):
+    for fan_in, fan_out in itertools.pairwise([inputs, *hidden, classes]):
         layer = nn.Linear(fan_in, fan_out, device="meta")
         weight = torch.tensor(rng.normal(0, np.sqrt(2 / fan_in), (fan_out, fan_in)))
         bias = torch.tensor(rng.normal(0, 0.5, fan_out))
@@ -130,5 +150,5 @@ def random_network(hidden: Sequence[int], seed: int = 0, classes: int = 3) -> nn
         modules += [layer, nn.ReLU()]
     model = nn.Sequential(*modules[:-1]).requires_grad_(False)
     ticks = torch.linspace(-1, 1, 41, dtype=torch.float64)
-    layer.bias.sub_(model(torch.cartesian_prod(ticks, ticks)).mean(0))
+    layer.bias.sub_(model(torch.cartesian_prod(*[ticks] * inputs).view(-1, inputs)).mean(0))
     return model

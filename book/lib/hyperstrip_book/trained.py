@@ -1,4 +1,4 @@
-"""The trained networks that the book keeps: small ones on 2-D data, Imagenette heads and CNNs."""
+"""The trained networks that the book keeps: small ones on toy data, Imagenette heads and CNNs."""
 
 import itertools
 import json
@@ -64,6 +64,8 @@ class Recipe:
 
 #: For Fig. 4 of the Cone paper, which gives no recipe.
 STRIP_RECIPE = Recipe(epochs=3000, learning_rate=0.03)
+#: For a shape in three dimensions.
+SHAPE_RECIPE = Recipe(epochs=150, learning_rate=0.003, batch_size=500)
 #: What the SkelEx authors' code uses.
 SKELEX_RECIPE = Recipe(50, 1e-3, batch_size=10, weight_decay=1e-4, one_output=False)
 
@@ -97,7 +99,7 @@ class Ensemble:
         return Ensemble(self.activation, self.recipe, weights, biases)
 
     def logits(self, x: Tensor) -> Tensor:
-        """(seeds, n, 2) to (seeds, n, outputs), in the dtype of x."""
+        """(seeds, n, inputs) to (seeds, n, outputs), in the dtype of x."""
         function = activation(self.activation)
         for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             x = function(x) if depth else x
@@ -121,7 +123,7 @@ def train_ensemble(
     first_seed: int = 0,
 ) -> Ensemble:
     """Train the seeds side by side. They share no weight, gradient or random stream."""
-    sizes = [2, *hidden, 1 if recipe.one_output else data.classes]
+    sizes = [len(data.box), *hidden, 1 if recipe.one_output else data.classes]
     on = hardware.find_device(device)
     numbers = range(first_seed, first_seed + seeds)
     starts = zip(*(_initial_layers(sizes, seed) for seed in numbers), strict=True)

@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-cells",
         metavar="N",
-        help="stop beyond this; default 5000000. Only with it are a solid's cells made",
+        help="stop beyond this; default 5000000. A solid's cells are made only with it",
     )
     parser.add_argument(
         "--boundary-only",

@@ -1,5 +1,6 @@
 """The part of input space that is mapped: a box, and the inputs that it stands for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry.features import as_floats, first_names, in_order, names_in, same_shape
-from hyperstrip.geometry.plane import Plane, axes_in
+from hyperstrip.geometry.plane import Plane, axes_of, named_plane
 from hyperstrip.read.frame import Frame
+from hyperstrip.read.importing import features_of
 from hyperstrip.support.arrays import Floats
 
 # Shapely multiplies coordinates together, so it needs them well inside float64's range.
@@ -26,23 +28,18 @@ class Box:
     high: Floats
 
     @staticmethod
-    def of(box: Any, plane: Plane | None = None, solid: bool = False) -> "Box":
-        """From ((x0, x1), (y0, y1)), or from ranges that are named after the plane's axes.
+    def of(box: Any, solid: bool = False, names: Sequence[str] | None = None) -> "Box":
+        """From ((x0, x1), (y0, y1)), or from a dict or table of ranges for the axes of these names.
 
         With `solid`, there may be a third range.
         """
-        if isinstance(plane, Plane) and plane.names and hasattr(box, "keys"):
-            if hasattr(box, "T") and set(plane.names) <= set(names_in(box.T) or ()):
-                box = box.T
-            box = np.transpose(in_order(box, axes_in(plane, box), "box")) if names_in(box) else box
+        box = _ranges_in(box, names) if hasattr(box, "keys") else box
         bounds = as_floats(box, "box")
         if bounds.shape[1:] == (2,) and len(bounds) > 3:
             raise HyperstripError(
                 f"a box has two sides or three, not {len(bounds)}. A model with more inputs is "
                 "mapped on a plane through them."
             )
-        if solid and bounds.shape == (3, 2) and plane is not None:
-            raise HyperstripError("a plane takes a box of two sides, not three")
         if bounds.shape not in [(2, 2), (2 + solid, 2)] or not np.isfinite(bounds).all():
             raise HyperstripError(f"box must be ((x0, x1), (y0, y1)) and finite, not {box!r}")
         low, high = bounds.T
@@ -100,14 +97,37 @@ class Box:
         return ((self.low <= points) & (points <= self.high)).all(1)
 
 
+def _ranges_in(box: Any, names: Sequence[str] | None) -> Any:
+    """A table may hold the ranges in its rows or in its columns."""
+    if hasattr(box, "columns") and hasattr(box, "T"):
+        rows, columns = names_in(box.T), names_in(box)
+        if names and set(names) <= set(rows or ()):
+            box = box.T
+        elif columns is None or not names and columns == ("min", "max"):
+            return box
+        elif not names and rows != ("min", "max"):
+            raise HyperstripError("a table's ranges could be its rows or its columns; pass pairs")
+    return np.transpose(in_order(box, names, "box")) if names_in(box) else box
+
+
+def box_for(model: Any, box: Any, plane: Plane | None) -> Box:
+    """Named ranges go by the names of the plane's axes, or else of the model's features."""
+    if plane is not None and not isinstance(plane, Plane):
+        raise HyperstripError(f"plane must be a Plane(origin, u, v), not {type(plane).__name__}")
+    features = features_of(model) if hasattr(box, "keys") else None
+    area = Box.of(box, True, axes_of(named_plane(plane, features)) if plane else features)
+    if plane and area.sides == 3:
+        raise HyperstripError("a plane takes a box of two sides, not three")
+    return area
+
+
 def frame_of(box: Box, plane: Plane | None) -> Frame:
     """The inputs that the unit square stands for."""
     if plane is None:
         cure = "A model that does not take one input for each side of the box needs a plane."
         return Frame(np.zeros(box.sides), np.eye(box.sides), box.centre, box.half, cure)
-    if not isinstance(plane, Plane):
-        raise HyperstripError(f"plane must be a Plane(origin, u, v), not {type(plane).__name__}")
     cure = "The plane's vectors need the shape of one input, without the batch dimension."
+    cure = "The row needs the model's features, in the types that it takes." if plane.held else cure
     axes = np.stack([plane.u, plane.v])
     return Frame(plane.origin, axes, box.centre, box.half, cure, plane.features, held=plane.held)
 

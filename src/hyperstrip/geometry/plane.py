@@ -1,7 +1,7 @@
 """A slice through a model's inputs, and points on it."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
 from copy import copy
 from numbers import Real
 from typing import Any
@@ -87,7 +87,8 @@ class Plane:
         Its coordinates are the two features' own values. For a scikit-learn pipeline that can read
         them, the others may be text, categories or NaN.
 
-        :param row: a Series or a dict, or an array, whose features go by their positions.
+        :param row: a table of one row, such as ``X.iloc[[0]]``, which keeps each column's type; a
+            Series or a dict; or an array, whose features go by their positions.
 
         >>> plane = Plane.of_features({"age": 30, "height": 170, "weight": 65}, "weight", "age")
         >>> plane.names, plane.embed([[80, 50]]).tolist()
@@ -107,7 +108,7 @@ class Plane:
         plane = cls(np.zeros(origin.shape), u, v, (first, second))
         plane.origin, plane.features = origin, features
         for place, value in enumerate(values.flat):
-            plain = isinstance(value, float | np.floating) and np.isfinite(value)
+            plain = isinstance(value, float) and np.isfinite(value)
             if not plain and place not in places:
                 plane.held[place] = value
         return plane
@@ -139,7 +140,8 @@ class Plane:
 
 
 def axis_names(names: Any) -> tuple[str, str]:
-    texts = parsing.names(list(names) if np.ndim(names) else names, "names")
+    ordered = isinstance(names, Iterable) and not isinstance(names, Set)
+    texts = parsing.names(names if isinstance(names, str) else [*names], "names") if ordered else []
     if len(texts) != 2 or texts[0] == texts[1]:
         raise HyperstripError(f"a plane's axes need two different names, not {names!r}")
     return texts[0], texts[1]
@@ -165,19 +167,21 @@ def _axes_are_features(plane: Plane) -> bool:
     return bool(plane.features and plane.names == tuple(plane.features[i] for i in _varied(plane)))
 
 
-def axes_in(plane: Plane | None, data: Any) -> tuple[str, str] | None:
+def axes_of(plane: Plane | None) -> tuple[str, str] | None:
     """The names by which named data must give the two coordinates; None to go by its order."""
-    if plane is None or plane.names is None:
-        return None
-    named = _axes_are_features(plane) or set(plane.names) <= set(names_in(data) or ())
-    return plane.names if named else None
+    return None if plane is None or _numbered(plane) else plane.names
+
+
+def _numbered(plane: Plane) -> bool:
+    """Whether its axes are features that have no names yet."""
+    return not plane.features and plane.names == tuple(f"feature {i}" for i in _varied(plane))
 
 
 def as_points(points: ArrayLike, plane: Plane | None = None, dimensions: int = 2) -> Floats:
     """(n, dimensions) coordinates, or those of one point. Named columns go by their names."""
     first = points[0] if isinstance(points, list | tuple) and points else points
     if len(names_in(first) or ()) == dimensions:
-        points = in_order(points, axes_in(plane, first), "points")
+        points = in_order(points, axes_of(plane), "points")
     array = as_floats(points, "points")
     if array.shape[-1:] != (dimensions,) and array.size or array.ndim > 2:
         raise HyperstripError(f"points must have shape (n, {dimensions}), not {array.shape}")
@@ -192,7 +196,8 @@ def coordinates_of(X: Any, plane: Plane | None) -> Floats:
         whole = plane.features and set(plane.features) <= set(names)
         if whole and not _axes_are_features(plane):
             return plane.project(X)
-        if axes := axes_in(plane, X):
+        axes = axes_of(plane)
+        if axes and (_axes_are_features(plane) or len(names) == 2 or set(axes) <= set(names)):
             return as_points(in_order(X, axes, "X"))
     array = np.asarray(without_tensors(X), object) if plane.held else as_floats(X, "X")
     if array.shape[1:] == (2,) or array.shape == (2,):
@@ -210,7 +215,7 @@ def named_plane(plane: Plane | None, features: tuple[str, ...] | None) -> Plane 
         return plane
     named = copy(plane) if plane else Plane(*np.eye(3, 2, -1))
     named.features, varied = features, _varied(named)
-    if plane is None or plane.names == tuple(f"feature {place}" for place in varied):
+    if plane is None or _numbered(plane):
         named.names = features[varied[0]], features[varied[1]]
     return named
 

@@ -29,11 +29,13 @@ class _Scale:
     growth: Callable[[Floats], Floats]
 
 
-_PROBABILITY = _Scale(0, 1, special.logit, lambda p: 1 / (1 - p))
+_UNDERFLOW = 1e-30  # a little above the probabilities that float32 loses
+_PROBABILITY = _Scale(0, 1, special.logit, lambda p: 1 / (1 - p) + _UNDERFLOW / p)
 _LOGARITHM = _Scale(-np.inf, 0, lambda y: y - np.log(-np.expm1(y)), lambda y: (y - 1) / np.expm1(y))
 _SCALES: dict[tuple[str, ...], _Scale] = {
     (): _Scale(-np.inf, np.inf, np.asarray, np.zeros_like),
     ("tanh",): _Scale(-1, 1, np.arctanh, lambda y: 1 / (1 - y * y)),
+    ("sigmoid", "complement"): _Scale(0, 1, special.logit, lambda p: 1 / (p * (1 - p))),
     **dict.fromkeys([("sigmoid",), ("softmax",)], _PROBABILITY),
     **dict.fromkeys([("log_sigmoid",), ("log_softmax",)], _LOGARITHM),
     **dict.fromkeys([("sigmoid", "log"), ("softmax", "log")], _LOGARITHM),
@@ -128,8 +130,8 @@ def _of_levels(head: Head, samples: Samples, levels: list[float]) -> Rule:
     scale, given = _SCALES[head.last_steps], np.array(levels)
     if not scale.low < levels[0] <= levels[-1] < scale.high:
         raise HyperstripError(
-            f"the model ends in {head.last_steps[-1]}, so levels must lie between {scale.low:g} "
-            f"and {scale.high:g}, and {levels} do not"
+            f"the model ends in {' and '.join(head.last_steps)}, so levels must lie between "
+            f"{scale.low:g} and {scale.high:g}, and {levels} do not"
         )
     logits, value = scale.logit(given), _one_value(head, samples)
     bulk = _ROUNDINGS * (abs(logits) + scale.growth(given))

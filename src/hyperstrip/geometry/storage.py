@@ -73,9 +73,9 @@ def setting_of(head: Head, box: Any, plane: Plane | None, names: Any) -> Content
 def _plain(value: Any) -> Any:
     """A held value as JSON can hold it: a missing one as null, and one such as a date as text."""
     value = value.item() if isinstance(value, np.number | np.bool_) else value
-    if isinstance(value, str | int):
-        return value
-    return None if pd.isna(value) is True else str(value)
+    if pd.isna(value) is True:
+        return None
+    return value if isinstance(value, str | int | float) else str(value)
 
 
 @contextmanager

@@ -38,4 +38,6 @@ def export(path: Path, vertices: Floats, triangles: Ints, box: Any) -> None:
         )
     mesh = trimesh.Trimesh(vertices.astype(np.float32), triangles)  # this joins equal vertices
     mesh.update_faces((mesh.faces != np.roll(mesh.faces, 1, axis=1)).all(1))
+    if not len(mesh.faces):
+        raise HyperstripError(f"the surface is too small for a .{kind} file; use save")
     write_atomically(path, mesh.export(file_type=kind))

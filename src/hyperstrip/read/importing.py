@@ -87,6 +87,15 @@ def import_network(
     )
 
 
+def features_of(model: Any) -> tuple[str, ...] | None:
+    """The names of its inputs, if it knows them."""
+    if not type(model).__module__.startswith("sklearn."):
+        return None
+    from hyperstrip.read.pipelines import feature_names
+
+    return feature_names(model)
+
+
 def _read_file(path: Path, frame: Frame, select: str | int | None) -> Imported:
     from hyperstrip.read.onnx.file import OnnxModel
 

@@ -243,9 +243,8 @@ class Tracer(Float64):
             raise HyperstripError(f"{last.place} {operators.why_not('log')}")
         offset = output["scale"] * inner.offset + output["shift"]
         logits = terms.scaled(inner.logits, output["scale"])
-        return Scores(
-            logits, (*inner.last_steps, squash.name), (*inner.left_off, squash.turn), offset
-        )
+        steps = *inner.last_steps, squash.name, *["complement"] * bool(opposite.any())
+        return Scores(logits, steps, (*inner.left_off, squash.turn), offset)
 
     def notice(self, what: str) -> None:
         self.notices[f"{self.place} has {what}; the map leaves that out"] = None

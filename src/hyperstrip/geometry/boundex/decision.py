@@ -19,9 +19,9 @@ from hyperstrip.geometry.boundex.nearest import Margins, nearest_points
 from hyperstrip.geometry.boundex.proof import Proof
 from hyperstrip.geometry.boundex.surface import Surface, surface_of_model, surface_of_solid
 from hyperstrip.geometry.classes import class_names, names_for, position, positions
-from hyperstrip.geometry.domain import Box, ThreeSides, frame_of
+from hyperstrip.geometry.domain import Box, ThreeSides, box_for, frame_of
 from hyperstrip.geometry.features import as_floats, in_order
-from hyperstrip.geometry.plane import Plane, as_points, axes_in, coordinates_of, named_plane
+from hyperstrip.geometry.plane import Plane, as_points, axes_of, coordinates_of, named_plane
 from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.geometry.skelex.solid import Solid
 from hyperstrip.geometry.skelex.walking import MAX_PIECES, Effort
@@ -115,7 +115,7 @@ def boundex(  # type: ignore[misc]
             "boundex takes what skelex returns, or a model and a box, not a "
             f"{type(skeleton).__name__} alone"
         )
-    area = Box.of(box, plane, solid=True)
+    area = box_for(skeleton, box, plane)
     if probes is not None:
         probes = parsing.whole(probes, "probes", least=2, most=MAX_PROBES)
         if area.sides == 3:
@@ -218,7 +218,7 @@ class Decision(Result):
             label: (own >= 0) & (own != label if goal is None else label == goal)
             for label in self.polygons
         }
-        axes = axes_in(self.plane, scale)
+        axes = axes_of(self.plane)
         units = as_floats(1 if scale is None else in_order(scale, axes, "scale"), "scale")
         if units.shape not in ((), (2,)) or not (np.isfinite(units) & (units > 0)).all():
             raise HyperstripError(f"scale must be two positive numbers, not {units.tolist()}")

@@ -21,7 +21,6 @@ _FINEST = 128  # tiles along a side
 #: A tile in which no more neurons may switch is quicker to cut into cells than to split again.
 _FEW_SWITCHING = 24
 _EVERYWHERE = np.array([0.0, 0, 1, 1])  # a place with no way out, so no tile counts as sloped
-_SPLIT = -9  # the kind of a tile that is worth splitting
 _TURN_WORK = 2e6  # the tiles of one call, times the multiplications of a forward pass
 
 
@@ -45,7 +44,8 @@ def survey(network: Network, threads: int, progress: bool) -> Survey:
         if not hasattr(local, "work"):
             local.work = bounds.new_workspace(program)
         places, ranges = tiles
-        split = _judge(program, layout, local.work, places, ranges, labels) == _SPLIT
+        switching = _judge(program, layout, local.work, places, ranges, labels)
+        split = (switching > _FEW_SWITCHING) & (places[:, 3] * _FINEST > 1)
         halves = places[split, None, 3:] / 2
         centres = places[split, None, :3] + halves * CUBE
         places = np.dstack(np.broadcast_arrays(centres, halves)).reshape(-1, 6)
@@ -68,23 +68,20 @@ def survey(network: Network, threads: int, progress: bool) -> Survey:
 
 @compiled
 def _judge(program: Any, layout: Any, work: Any, places: Any, ranges: Any, labels: Any) -> Any:
-    kinds, wider = np.empty(len(places), np.int64), np.empty(6)
+    """Label the tiles of one class. Returns how many neurons may switch in each of the others."""
+    switching, wider = np.empty(len(places), np.int64), np.empty(6)
     classes, ties = np.empty(len(program.classes), np.bool_), np.zeros(len(program.classes))
     for n, place in enumerate(places):
         for axis in range(3):
             wider[axis], wider[3 + axis] = place[axis], place[3 + axis] * OVERLAP[-1]
         classes[:] = True
-        switching = bounds.forward(program, layout, work, wider, ranges[n])
-        kinds[n] = kind_of_tile(
-            program, layout, work, switching, _EVERYWHERE.copy(), classes, ties
-        )[0]
-        side = round(place[3] * _FINEST)
-        if kinds[n] >= 0:
+        count = switching[n] = bounds.forward(program, layout, work, wider, ranges[n])
+        kind = kind_of_tile(program, layout, work, count, _EVERYWHERE.copy(), classes, ties)[0]
+        if kind >= 0:
+            side, switching[n] = round(place[3] * _FINEST), 0
             i, j, k = [round((place[axis] + 1 - place[3]) * _FINEST / 2) for axis in range(3)]
-            labels[i : i + side, j : j + side, k : k + side] = kinds[n]
-        elif side > 1 and switching > _FEW_SWITCHING:
-            kinds[n] = _SPLIT
-    return kinds
+            labels[i : i + side, j : j + side, k : k + side] = kind
+    return switching
 
 
 @compiled

@@ -1,11 +1,12 @@
 """Convex cells of the unit cube in flat arrays, and their values at any point."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.optimize import nnls
 
 from hyperstrip.geometry.mesh.cells import Mesh, concatenate
 from hyperstrip.support.arrays import Floats, Ints, Mask
@@ -89,6 +90,19 @@ class Polyhedra(Mesh):
             cells = self.points, self.values, self.corners, self.offsets, self.faces
             _locate(cells, np.ascontiguousarray(points), (walls, order, firsts), found)
         return found
+
+    def refine(self, points: Floats) -> Iterator[tuple[Floats, float]]:
+        """Values and misses again, by a slow way that loses no digits in needles of cells."""
+        at, starts = self.points[self.corners], self.starts
+        low, high = (f.reduceat(at, starts[:-1]) for f in (np.minimum, np.maximum))
+        for point in points:
+            best: tuple[Floats, float] = self.values[0], np.inf
+            for cell in np.flatnonzero(((low - _FOUND <= point) & (point <= high + _FOUND)).all(1)):
+                own = np.unique(self.corners[starts[cell] : starts[cell + 1]])
+                ways = np.vstack([(self.points[own] - point).T, np.ones(len(own))])
+                weights, miss = nnls(ways, [0, 0, 0, 1])
+                best = (weights @ self.values[own], miss) if miss < best[1] else best
+            yield best
 
 
 def walls_at(points: Floats) -> Any:

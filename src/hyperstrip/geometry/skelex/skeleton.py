@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import checks
 from hyperstrip.geometry.classes import names_for, position
-from hyperstrip.geometry.domain import Box, ThreeSides, frame_of
+from hyperstrip.geometry.domain import Box, ThreeSides, box_for, frame_of
 from hyperstrip.geometry.mesh import cells
 from hyperstrip.geometry.mesh.cells import Mesh
 from hyperstrip.geometry.mesh.repair import repair
@@ -69,7 +69,7 @@ def skelex(  # type: ignore[misc]
     >>> len(skelex(model, box=((-1, 1), (-1, 1))).cells)  # the four quadrants
     4
     """
-    area = Box.of(box, plane, solid=True)
+    area = box_for(model, box, plane)
     threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
     limit = None if max_cells is None else parsing.count(max_cells, "max_cells")
     imported = import_network(model, frame_of(area, plane), select, progress)
@@ -143,7 +143,8 @@ class Skeleton(Result):
         """For each of ``cells.edges``, the first layer that switches there, from 0.
 
         Each activation counts as a layer, in the order in which the model runs them, and so does
-        each round of pairs in a maximum.
+        each round of pairs in a maximum. One that is linear, that the output does not use, or whose
+        input does not depend on the coordinates is not counted.
         """
         if self.forks is None:
             raise HyperstripError("this skeleton was saved without its layers; make it again")

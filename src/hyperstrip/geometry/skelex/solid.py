@@ -18,8 +18,9 @@ from hyperstrip.geometry.storage import Contents, Result, setting_of
 from hyperstrip.read.importing import Imported, Samples
 from hyperstrip.support.arrays import Floats
 
-#: In the unit cube: how far the cells may miss a point that lies in it.
-LARGEST_MISS = 1e-9
+#: In the unit cube: how far the cells may miss a point that lies in it; and from where on it is
+#: worth looking again.
+LARGEST_MISS, _ROUGH = 1e-9, 1e-12
 
 
 def solid_of(
@@ -37,6 +38,8 @@ def solid_of(
 
 def _values_at(mesh: Polyhedra, points: Floats) -> Floats:
     _, values, misses = mesh.locate(points)
+    if len(rough := np.flatnonzero(misses > _ROUGH)):
+        values[rough], misses[rough] = zip(*mesh.refine(points[rough]), strict=True)
     if (misses > LARGEST_MISS).any():
         raise checks.beyond_float64("rounding hides which of its cells holds a point")
     return values
