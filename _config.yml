@@ -44,6 +44,7 @@ sphinx:
     html_theme_options:
       home_page_in_toc: true
       use_download_button: true
+      show_toc_level: 2
       search_bar_text: Search this book
     numfig_format: {figure: Figure %s} # "Fig." is kept for the papers' figures
     nb_render_markdown_format: myst
@@ -51,6 +52,6 @@ sphinx:
     bibtex_reference_style: author_year
     python_use_unqualified_type_names: true
     python_maximum_signature_line_length: 70
-    nitpick_ignore_regex: [["py:class", "(?!hyperstrip).*"]] # only our own types are linked
+    nitpick_ignore_regex: [["py:class", "(?!hyperstrip).*|.*Cells"]] # only our own types are linked
     autodoc_member_order: bysource
     add_module_names: false

@@ -1,6 +1,9 @@
 format: jb-book
 root: book/intro
 parts:
+  - caption: At a glance
+    chapters:
+      - file: book/verdicts
   - caption: Cone activations
     chapters:
       - file: book/cone/activations
@@ -9,6 +12,7 @@ parts:
       - file: book/cone/cifar10
       - file: book/cone/imagenette
       - file: book/cone/why_cone_wins
+      - file: book/cone/larger_derivatives
       - file: book/cone/fewer_strips
       - file: book/cone/your_own_activation
   - caption: SkelEx and BoundEx
@@ -18,6 +22,7 @@ parts:
       - file: book/skelex/decision_boundaries
       - file: book/skelex/smallest_skeleton
       - file: book/skelex/scaling
+      - file: book/skelex/beyond_the_plane
   - caption: The two together
     chapters:
       - file: book/together/cone_skeletons

@@ -1,17 +1,19 @@
 import re
+import shlex
 import subprocess
 import sys
 
 import nbformat
 import pytest
-import torch
-import wine
 from chapters import CHAPTERS, ROOT, outputs, printed, quoted, read, run, shown
+from matplotlib import pyplot as plt
 from papermill import PapermillExecutionError
 
 from hyperstrip import HyperstripError
+from hyperstrip.cli import main
 from hyperstrip.experiments.records import read_record
 from hyperstrip.experiments.spec import grid
+from hyperstrip_book import prose
 from hyperstrip_book.declared import cifar10_families
 from hyperstrip_book.execution import execute_chapter
 from hyperstrip_book.parameters import PARAMETERS, changed_parameters, read_parameters
@@ -30,6 +32,7 @@ def test_a_stored_chapter_ran_cleanly_from_top_to_bottom(name):
     exec(cells[0].source, {}, defaults)
     assert set(defaults) <= set(PARAMETERS)
     assert not changed_parameters(defaults | {"In": [cells[0].source, "# Parameters\n"]})
+    assert "conclusions are left out" not in shown(notebook)
     assert not re.search(r"\{(glue|cite|numref|widget)|:::", shown(notebook))
     for cell in cells:
         assert sum(output.output_type == "stream" for output in cell.outputs) <= 1
@@ -44,36 +47,40 @@ def test_the_stored_records_open_and_hold_every_run_that_a_chapter_reads():
         assert specs <= set(book_plan(dataset))
 
 
-def test_the_readme_repeats_the_front_page():
-    front = (ROOT / "book/intro.md").read_text()
-    rows = re.findall(r"^\| \[(.+?)\]\(.+?\) \| \*\*{glue:text}`(.+?)::(.+?):s`", front, re.M)
-    verdicts = {claim: quoted(read(ROOT / "book" / path))[key] for claim, path, key in rows}
+def test_the_readmes_numbers_are_the_chapters():
     findings = (ROOT / "README.md").read_text().split("## Findings")[1].split("##")[0]
-    repeated = re.findall(r"^\| (.+?) \| (.+?) \|", findings, re.M)[1:]
-    assert repeated and repeated == [(claim, verdicts[claim]) for claim, _ in repeated]
-
-    controls = quoted(read(CHAPTERS["why_cone_wins"]))
-    strip = [f"strip: {name} − Identity, width 10" for name in ("Cone", "Parabolic-Cone")]
-    bare = [f"dropout: {name} − ReLU" for name in ("Cone", "Parabolic-Cone")]
-    leads = [controls[key].split()[0] for key in ("lead", *bare, *strip)]
-    assert re.findall(r"[+−]\d+\.\d", findings) == leads
-    assert controls["bare_seeds"] == "5 of 5" and "5 seeds cannot tell from zero" in findings
-    assert re.search(r"\(−\S+ to \+", controls["dropout: Cone − ReLU"])
-    assert "Parabolic-Cone, though, keeps a lead" in controls["dropout_finding"]
-    assert "loses that lead when its output is halved" in controls["strip_finding"]
-    assert "neither can replace ReLU throughout. But Cone is ahead" in shown(
-        read(CHAPTERS["why_cone_wins"])
-    )
+    tables, controls = (quoted(read(CHAPTERS[name])) for name in ("cifar10", "why_cone_wins"))
+    expected = [tables["cone"], controls["bare"], controls["parabolic_bare"]]
+    assert re.findall(r"\d+\.\d", findings) == expected
 
 
-def test_the_readmes_examples_run(capsys, tmp_path, monkeypatch):
+def test_the_page_of_verdicts_has_every_chapters_verdicts():
+    page = (ROOT / "book/verdicts.md").read_text()
+    listed = set(re.findall(r"\| \*\*{glue:text}`\w+/(\w+)\.ipynb::(\w+):s`", page))
+    verdict = re.compile(r"(partly |not )?replicated|not in our setup|inconclusive|not tested")
+    quotes = {name: quoted(read(path)).items() for name, path in CHAPTERS.items()}
+    assert listed == {
+        (n, key) for n in quotes for key, text in quotes[n] if verdict.fullmatch(text)
+    }
+
+
+SNIPPETS = re.findall(r"```(\w+)\n(.+?)```", (ROOT / "README.md").read_text(), re.S)
+
+
+@pytest.mark.parametrize(("language", "source"), SNIPPETS, ids=range(len(SNIPPETS)))
+def test_each_snippet_of_the_readme_runs_as_it_stands(language, source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {"MyActivation": torch.nn.Tanh, "pipeline": wine.pipeline(), "box": wine.BOX}
-    names |= dict.fromkeys(("X", "X_train", "X_test"), wine.X)
-    names |= dict.fromkeys(("y", "y_train", "y_test"), wine.Y)
-    for source in re.findall(r"```python\n(.+?)```", (ROOT / "README.md").read_text(), re.S):
+    if language == "python":
+        names = {}
         exec(source, names)
-    assert re.search(r"outcome.*mine.*\n\d+ \[[012]\]\n$", capsys.readouterr().out, re.S)
+        assert plt.get_fignums() or len(names["results"].gaps()) == 1
+        plt.close("all")
+    elif source.startswith("make"):  # this very run is one of them
+        for line in source.splitlines():
+            subprocess.run([*shlex.split(line, comments=True), "-n"], cwd=ROOT, check=True)
+    else:
+        (tmp_path / "data").symlink_to(ROOT / "data")
+        assert main(shlex.split(source)[1:]) == 0 and "<svg" in (tmp_path / "map.svg").read_text()
 
 
 def test_parameters_are_read_as_people_type_them():
@@ -124,7 +131,7 @@ def test_your_own_network_takes_its_parameters_as_text(tmp_path):
 
 def test_retraining_xor_from_another_folder_supports_the_claim(tmp_path):
     notebook = run("xor", tmp_path, retrain="true", trials="8")
-    assert quoted(notebook)["verdict"] == "replicated"
+    assert quoted(notebook)["xor"] == "replicated"
     assert list(tmp_path.glob("runs/networks/xor/cone_*"))
 
 
@@ -132,7 +139,7 @@ def test_retraining_a_table_chapter_uses_only_the_new_runs(tmp_path, data_dir):
     settings = {"widths": "10", "seeds": "[0, 1]", "epochs": 2, "data_dir": str(data_dir)}
     notebook = run("imagenette", tmp_path, retrain=True, **settings)
     assert "small features: 8 of 8 runs" in printed(notebook)
-    assert quoted(notebook)["small_verdict"] == "pending"
+    assert quoted(notebook)["small_verdict"] == "not tested"
     assert len(list(tmp_path.glob("runs/imagenette/*.json"))) == 16
 
 
@@ -146,20 +153,23 @@ def test_nbval_fails_on_a_changed_number(tmp_path):
     assert "Cell outputs differ" in result.stdout and " 1 failed" in result.stdout
 
 
-def test_a_chapter_that_fails_is_left_as_it_was(tmp_path):
+def test_a_conclusion_that_fails_its_check_stops_the_build_and_changes_nothing(tmp_path):
     notebook, path = read(CHAPTERS["xor"]), tmp_path / "broken.ipynb"
-    notebook.cells = [nbformat.v4.new_code_cell("1 / 0")]
-    nbformat.write(notebook, path)
-    before = path.read_bytes()
-    with pytest.raises(PapermillExecutionError):
-        execute_chapter(path)
-    assert path.read_bytes() == before
+    source = f"from IPython import display; display.Markdown({prose.UNSUPPORTED + 'this'!r})"
+    for code, error in [("1 / 0", PapermillExecutionError), (source, HyperstripError)]:
+        notebook.cells = [nbformat.v4.new_code_cell(code)]
+        nbformat.write(notebook, path)
+        before = path.read_bytes()
+        with pytest.raises(error):
+            execute_chapter(path)
+        assert path.read_bytes() == before
 
 
-def test_a_warning_goes_to_the_terminal_and_not_into_the_book(tmp_path, capsys):
+def test_a_warning_goes_to_the_terminal_and_not_into_the_book(tmp_path, capfd):
     notebook, path = read(CHAPTERS["xor"]), tmp_path / "noisy.ipynb"
     notebook.cells = [nbformat.v4.new_code_cell("import warnings; warnings.warn('hm'); print(1)")]
     nbformat.write(notebook, path)
     execute_chapter(path)
     assert printed(read(path)) == "1\n"
-    assert "UserWarning: hm" in capsys.readouterr().err
+    said = capfd.readouterr().err
+    assert "UserWarning: hm" in said and "TCP" not in said

@@ -6,51 +6,48 @@ import re
 import subprocess
 
 import pytest
-from chapters import CHAPTERS, ROOT, quoted, read, run, shown
+from chapters import CHAPTERS, ROOT, printed, quoted, read, run, shown
 
-from hyperstrip_book.prose import sentences
+from hyperstrip_book import prose
 
-#: Parameters, and a sentence of the book's that they make false.
+#: Too little evidence, and the verdicts that it must leave untested.
 OTHERS = {
-    "activations": ({"betas": 3}, "beta = 0.5"),
-    "xor": ({"trials": 1}, "The claim holds"),
-    "two_strips": ({"trials": 1, "first_seed": 3}, "Two cones learn such a set"),
-    "skeletons": ({"seed": 7}, "[[2, 2, 2], [7, 5, 7]"),
-    "regions": ({"trials": 2, "first_seed": 5}, "10 of 10 networks"),
-    "decision_boundaries": ({"trials": 1, "first_seed": 4, "points": 99}, "4,000,000"),
-    "smallest_skeleton": ({"trials": 1, "first_seed": 2}, "of 72 networks"),
-    "scaling": ({"widths": "4,8", "trials": 1, "first_seed": 9}, "60 networks"),
-    "cone_skeletons": ({"widths": 3, "trials": 2}, "Cone can be hard to train"),
-    "fewer_strips": ({"datasets": "Ann-Thyroid"}, "Of 18 tables"),
-    "cnn_maps": ({"planes": 1, "lines": 2}, "of 9 maps"),
-    "your_own_activation": ({"seeds": 0, "epochs": 1}, "'bump'): 5"),
-}
-EMPTY = {
-    "cifar10": "The cones are more accurate",
-    "imagenette": "leave little to win",
-    "why_cone_wins": "likeliest cause",
+    "activations": ({"betas": 3}, []),
+    "xor": ({"trials": 1}, ["xor"]),
+    "two_strips": ({"trials": 2, "first_seed": 3}, ["four_needed"]),
+    "cifar10": ({"runs_dir": "."}, ["accurate", "faster", "fewer"]),
+    "imagenette": ({"widths": 10}, ["clean_fewer"]),
+    "why_cone_wins": ({"runs_dir": "."}, []),
+    "larger_derivatives": ({"seeds": 0}, ["derivatives"]),
+    "fewer_strips": ({"datasets": "Ann-Thyroid"}, ["fewer", "sigmoids"]),
+    "skeletons": ({"seed": 7}, []),
+    "regions": ({"trials": 2, "first_seed": 5}, ["equal", "parallel"]),
+    "decision_boundaries": ({"trials": 1, "first_seed": 4, "points": 99}, ["accurate"]),
+    "smallest_skeleton": ({"trials": 1, "first_seed": 2}, ["smallest"]),
+    "scaling": ({"widths": "4,8", "trials": 1, "first_seed": 9}, []),
+    "beyond_the_plane": ({"widths": 4, "trials": 2}, []),
+    "cone_skeletons": ({"widths": 3, "trials": 2}, ["fewer"]),
+    "cnn_maps": ({"planes": 1, "lines": 2}, []),
+    "your_own_activation": ({"seeds": 0, "epochs": 1}, []),
 }
 
 
-def check(name, notebook, parameters, sentence):
-    text = shown(notebook)
-    assert sentence in shown(read(CHAPTERS[name])) and sentence not in text
+def check(name, notebook, parameters):
+    text, book = shown(notebook), shown(read(CHAPTERS[name]))
     opening = next(cell for cell in notebook.cells if cell.get("outputs")).outputs[0]
     assert all(f"` {key} = " in opening.data["text/markdown"] for key in parameters)
+    assert (prose.LEFT_OUT in text) == ("## What to conclude" in book)
+    for conclusion in re.findall(r"- \*\*.+?\*\*", printed(read(CHAPTERS[name]))):
+        assert conclusion not in text
     assert not re.search(r"\bnan\b|\{glue", text)
 
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_other_parameters(name, tmp_path):
-    parameters, sentence = OTHERS[name]
-    check(name, run(name, tmp_path, **parameters), parameters, sentence)
-
-
-@pytest.mark.parametrize("name", EMPTY)
-def test_missing_runs_are_pending(name, tmp_path):
-    notebook = run(name, tmp_path, runs_dir=".")
-    check(name, notebook, ["runs_dir"], EMPTY[name])
-    assert "**pending**" in shown(notebook)
+    parameters, untested = OTHERS[name]
+    check(name, notebook := run(name, tmp_path, **parameters), parameters)
+    assert all(quoted(notebook)[claim] == "not tested" for claim in untested)
+    assert "pending" not in printed(notebook) or name == "your_own_activation"
 
 
 def test_one_poor_epoch_supports_no_claim(tmp_path):
@@ -61,14 +58,18 @@ def test_one_poor_epoch_supports_no_claim(tmp_path):
         record["history"][0]["test_accuracy"] = 0.1 + record["spec"]["seed"] / 100
         (tmp_path / "cifar10" / f"{path.stem}_epochs=1.json").write_text(json.dumps(record))
     notebook = run("cifar10", tmp_path, runs_dir=".", widths=10, epochs=1)
-    check("cifar10", notebook, ["widths", "epochs"], "The cones are more accurate")
-    assert quoted(notebook)["accurate"] == "inconclusive" and "against ReLU, 64" not in shown(
-        notebook
+    check("cifar10", notebook, ["widths", "epochs"])
+    assert (quoted(notebook)["accurate"], quoted(notebook)["fewer"]) == (
+        "inconclusive",
+        "not tested",
     )
 
 
-def test_a_sentence_needs_its_check_and_leaves_formulas_alone():
-    assert sentences("- $10^{-4}$", (False, "no"), (True, "yes"), "- b") == "- $10^{-4}$ yes\n- b"
+def test_one_failed_check_withholds_all_conclusions(monkeypatch):
+    said = []
+    monkeypatch.setattr(prose, "display", lambda markdown: said.append(markdown.data))
+    prose.conclude("Summary.", (True, "**Holds.** Yes."), (False, "**Fails.** No."))
+    assert said == [f"{prose.UNSUPPORTED} “Fails.”"]
 
 
 def test_the_shells_env_is_not_taken_for_a_folder():
@@ -88,6 +89,9 @@ def test_a_site_from_a_users_runs(tmp_path):
     subprocess.check_call(
         ["make", "book", f"RUNS={runs.parent}", f"YOURS={tmp_path}/site"], cwd=ROOT
     )
-    front = (tmp_path / "site/_build/html/book/intro.html").read_text()
-    assert "my &lt;runs&gt;" in front and "pending" in front and "both cones beat" not in front
+    front, verdicts = (
+        (tmp_path / f"site/_build/html/book/{n}.html").read_text() for n in ("intro", "verdicts")
+    )
+    assert "my &lt;runs&gt;" in front and "not its cause" not in front
+    assert verdicts.count("verdict not-tested") > 3 and "Both cones beat" not in verdicts
     assert [path.read_bytes() for path in CHAPTERS.values()] == before

@@ -7,6 +7,8 @@ import pytest
 from chapters import ROOT
 from playwright.sync_api import expect, sync_playwright
 
+import hyperstrip as hs
+
 SITE = ROOT / "_build/html"
 PAGES = re.findall(r"(?:root|file): book/(\S+)", (ROOT / "_toc.yml").read_text())
 WIDGETS = ("cone/xor", "skelex/skeletons")
@@ -59,11 +61,24 @@ def test_a_page_is_whole_and_fits_a_phone(visit, name):
     assert ((SITE / "book" / name).parent / download).read_text() == source.read_text()
 
 
-def test_the_front_page_opens_with_its_findings(visit):
+def test_the_front_page_opens_with_a_picture_and_both_findings(visit):
     page = visit("book/intro.html")
-    expect(page.locator("#five-findings li")).to_have_count(5)
-    expect(page.locator("#five-findings li").first).to_be_in_viewport()
+    expect(page.locator("article img").first).to_be_in_viewport(ratio=1)
+    for finding in ("the strip is not its cause", "They are right"):
+        expect(page.get_by_text(finding)).to_be_in_viewport()
     expect(page.locator("button.secondary-toggle:visible")).to_have_count(0)
+
+
+def test_verdicts_have_a_colour_and_a_word(visit):
+    labels = visit("book/verdicts.html").locator("tbody .verdict")
+    pairs = labels.evaluate_all(
+        "all => all.map(e => [e.innerText, getComputedStyle(e).background])"
+    )
+    colours = dict(pairs)
+    assert len(pairs) > 30
+    assert (
+        len({colours[word] for word in ("replicated", "partly replicated", "not replicated")}) == 3
+    )
 
 
 @pytest.mark.parametrize(
@@ -72,15 +87,19 @@ def test_the_front_page_opens_with_its_findings(visit):
         ("papermill", "Reproduce"),
         ("Hardtanh", "What a model may contain"),
         ("Table 2", "CIFAR-10: Tables 2 to 4"),
+        ('"Table 2"', "CIFAR-10: Tables 2 to 4"),
+        ("Table 7", "Imagenette: Tables 5 to 7"),
+        ("Welch's test", "All the verdicts: Welch’s test"),
+        ("cifar10", re.compile("^CIFAR-10$")),
     ],
 )
 def test_search_puts_the_right_passage_first(visit, query, first):
     page = visit(f"search.html?q={query}")
     result = page.locator("#search-results li").first
     expect(result.locator("a")).to_contain_text(first)
-    expect(result.locator("mark")).to_contain_text(query[:5])
+    expect(result.locator("mark")).to_contain_text(query.strip('"')[:5], ignore_case=True)
     result.locator("a").click()
-    page.wait_for_function("scrollY > 0")
+    expect(page.locator(":target > :is(h1, h2, h3)")).to_be_in_viewport()
 
 
 def test_a_query_stays_text(visit):
@@ -104,6 +123,56 @@ def test_a_figure_opens_large(visit):
     expect(page.locator("dialog[open]")).to_have_count(0)
 
 
+def test_a_large_figure_holds_the_page_still_and_closes_by_key_or_button(visit):
+    page = visit("book/cone/xor.html")
+    page.evaluate("document.documentElement.dataset.theme = 'dark'")
+    for close in (
+        lambda: page.keyboard.press("Escape"),
+        page.get_by_role("button", name="Close").tap,
+    ):
+        page.locator("figure img").first.press("Enter")
+        expect(page.locator("dialog[open] img")).to_have_css("filter", "none")
+        expect(page.locator("html")).to_have_css("overflow-y", "hidden")
+        close()
+        expect(page.locator("dialog.enlarged")).to_have_count(0)
+
+
+def test_tab_passes_the_figures_and_reaches_next(visit):
+    page = visit("book/cone/two_strips.html")
+    page.locator("figure img").first.focus()
+    for _ in range(40):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.matches('.right-next')"):
+            break
+    expect(page.locator(".right-next")).to_be_focused()
+
+
+def test_cards_name_their_first_column_and_show_whole_formulas(visit):
+    page = visit("book/cone/activations.html")
+    first = page.locator("table.cards td").first
+    assert first.evaluate("cell => getComputedStyle(cell, '::before').content") == '"activation"'
+    page.wait_for_function("""() => {
+        const formulas = [...document.querySelectorAll("table.cards mjx-math")]
+        const right = (element) => element.getBoundingClientRect().right
+        const fits = (own) => right(own) <= right(own.closest("td"))
+        return formulas.length > 9 && formulas.every(fits)
+    }""")
+
+
+def test_the_api_lists_its_names_and_its_examples_run(visit, capsys):
+    page = visit("book/reference/api.html")
+    contents = page.locator(".page-toc").first.text_content()
+    assert all(name in contents for name in [*hs.__all__, "nearest", "lipschitz"])
+    assert not re.search(
+        r"object|Any\b|dtype|>>>", " ".join(page.locator("dt, pre").all_inner_texts())
+    )
+    examples = page.locator("dd pre").all_inner_texts()
+    assert len(examples) > 10
+    for source in examples:
+        exec(source, {})
+        assert capsys.readouterr().out.splitlines() == re.findall(r"^# (.*)", source, re.M)
+
+
 def test_a_chapter_downloads_as_a_file(visit):
     page = visit("book/cone/xor.html")
     page.locator(".dropdown-download-buttons > button").click()
@@ -125,7 +194,7 @@ def test_the_keyboard_focus_shows(visit, button):
 def test_api_entries_link_what_they_return(visit):
     entry = visit("book/reference/api.html").locator("[id='hyperstrip.skelex']")
     expect(entry).to_contain_text("max_cells: int | None")
-    expect(entry.locator(".sig-return a")).to_have_attribute("href", "#hyperstrip.Skeleton")
+    expect(entry.locator(".sig-return a").first).to_have_attribute("href", "#hyperstrip.Skeleton")
 
 
 def test_print_is_black_and_whole_under_a_dark_theme(visit):
@@ -153,6 +222,7 @@ def test_the_xor_neuron_follows_its_controls(visit):
     widget = page.locator("#widget-xor")
     expect(widget).to_contain_text("3 of 4 points right")
     expect(widget.locator("select")).to_have_css("color", "rgb(34, 34, 34)")
+    assert widget.get_by_role("slider", name="bias b").bounding_box()["width"] >= 32
     for _ in range(7):  # to w = (1.7, 1) and b = -0.2
         widget.get_by_role("slider").last.press("ArrowLeft")
         widget.get_by_role("slider").first.press("ArrowRight")
@@ -183,7 +253,46 @@ def test_the_explorer_steps_through_layers_and_shows_a_map(visit, gesture):
     expect(widget).to_contain_text(re.compile(r"f3 = .* x₁ .* x₂"))
 
 
-@pytest.mark.parametrize("name", WIDGETS)
+def swipe(page, element, *way):
+    """A finger comes down on the element's middle, moves this far, and lifts."""
+    element.scroll_into_view_if_needed()
+    box, screen = element.bounding_box(), page.context.new_cdp_session(page)
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    for kind, share in (
+        ("touchStart", 0),
+        ("touchMove", 0.5),
+        ("touchMove", 1),
+        ("touchEnd", None),
+    ):
+        at = [] if share is None else [{"x": x + share * way[0], "y": y + share * way[1]}]
+        screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": at})
+
+
+def test_a_tile_stays_chosen_under_an_unsteady_finger(visit):
+    page = visit("book/skelex/skeletons.html")
+    widget = page.locator("#widget-skeleton")
+    expect(widget).to_contain_text("three hidden layers of five ReLUs")
+    for _ in range(2):
+        swipe(page, widget.locator(".bk-events"), 1, 0)
+        page.wait_for_timeout(400)  # or two taps would be a double tap
+        expect(widget).to_contain_text(re.compile(r"h5 = "))
+
+
+def test_the_ring_turns_by_finger_mouse_and_key(visit):
+    page = visit("book/skelex/beyond_the_plane.html")
+    canvas = page.locator("#widget-shape canvas")
+    for turn in (
+        lambda: swipe(page, canvas, 0, 60),
+        lambda: canvas.drag_to(canvas, target_position={"x": 20, "y": 20}),
+        lambda: canvas.press("ArrowRight"),
+    ):
+        before = canvas.evaluate("own => own.toDataURL()")
+        turn()
+        changed = "before => document.querySelector('#widget-shape canvas').toDataURL() != before"
+        page.wait_for_function(changed, arg=before)
+
+
+@pytest.mark.parametrize("name", [*WIDGETS, "skelex/beyond_the_plane"])
 def test_print_shows_a_picture_in_place_of_a_widget(visit, name):
     page = visit(f"book/{name}.html")
     expect(page.locator(".widget-still")).to_be_hidden()

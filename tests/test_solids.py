@@ -25,6 +25,7 @@ from hyperstrip.geometry.boundex import surface as surfaces
 from hyperstrip.geometry.boundex import survey
 from hyperstrip.geometry.checks import as_scores
 from hyperstrip.geometry.skelex import activation_regions
+from hyperstrip_book import shapes, toy
 
 CUBE = ((-1, 1),) * 3
 CORNERS = np.array([*itertools.product([-1.0, 1], repeat=3)])
@@ -260,3 +261,10 @@ def test_a_speck_is_not_exported_as_an_empty_file(tmp_path):
     speck = build([(np.eye(3), np.full(3, -0.5)), ([[1, 1, 1]], [-1e-8])], "abs")
     with pytest.raises(hs.HyperstripError, match="too small for a .ply"):
         hs.boundex(speck, CUBE).export(tmp_path / "speck.ply")
+
+
+def test_the_solver_finds_a_margin_just_where_cones_can_draw_the_classes():
+    assert shapes.best_margin(toy.xor(), [-1]) == pytest.approx(0.5)
+    assert (
+        shapes.best_margin(toy.parity(), [-1]) == 0 < shapes.best_margin(toy.parity(), [1, 1, -1])
+    )

@@ -68,7 +68,8 @@ def test_four_runs_decide_nothing():
         (["lower", "undecided"], True, "not replicated"),
         (["lower", "undecided"], False, "not in our setup"),
         (["undecided"], True, "inconclusive"),
-        (["higher", "pending"], True, "pending"),
+        (["higher", "pending"], True, "not tested"),
+        ([], True, "not tested"),
         ([], True, "inconclusive"),
     ],
 )

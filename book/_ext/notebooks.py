@@ -6,15 +6,24 @@
 | `> **Title.** text` | an admonition |
 | `[figure](chapter.ipynb#fig-name)` | the figure's number |
 | a cell with the metadata `widget` | that widget |
+| `![alt](chapter.ipynb#fig-name)`, in a Markdown page | that figure's picture |
+| a verdict in bold | a coloured label |
 """
 
 import base64
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import nbformat
+from docutils import nodes
 from sphinx.application import Sphinx
+
+_VERDICTS = {
+    *("replicated", "partly replicated", "not replicated"),
+    *("not in our setup", "inconclusive", "not tested"),
+}
 
 
 def _text_of(cell: Any) -> str:
@@ -33,8 +42,25 @@ def _prose(text: str) -> Any:
     return nbformat.v4.new_markdown_cell(re.sub(r"\[figure\]\(\S+#(\S+?)\)", r"{numref}`\1`", text))
 
 
+def _picture(page: Path, link: re.Match[str]) -> str:
+    (cell,) = (
+        cell
+        for cell in nbformat.read(page.parent / link[2], 4).cells
+        if cell.metadata.get("mystnb", {}).get("figure", {}).get("name") == link[3]
+    )
+    (png,) = (own.data["image/png"] for own in cell.outputs if "image/png" in own.get("data", {}))
+    return f'<img class="dark-light" alt="{link[1]}" src="data:image/png;base64,{png.strip()}">'
+
+
+def _label_verdicts(app: Sphinx, tree: Any, name: str) -> None:
+    for bold in tree.findall(nodes.strong):
+        if bold.astext() in _VERDICTS:
+            bold["classes"] += ["verdict", bold.astext().replace(" ", "-")]
+
+
 def _dress(app: Sphinx, name: str, source: list[str]) -> None:
-    if not str(app.env.doc2path(name)).endswith(".ipynb"):
+    if (page := Path(app.env.doc2path(name))).suffix != ".ipynb":
+        source[0] = re.sub(r"!\[(.+?)\]\((\S+\.ipynb)#(\S+)\)", partial(_picture, page), source[0])
         return
     notebook, cells = nbformat.reads(source[0], 4), []
     for cell in notebook.cells:
@@ -67,5 +93,6 @@ def _write_downloads(app: Sphinx, error: Exception | None) -> None:
 
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("source-read", _dress)
+    app.connect("doctree-resolved", _label_verdicts)
     app.connect("build-finished", _write_downloads)
     return {"parallel_read_safe": True}

@@ -4,10 +4,19 @@ Sphinx's own search ranks whole pages, and from file:// it cannot show what it f
 """
 
 import json
+import re
 from pathlib import Path
 
 from bs4 import BeautifulSoup
 from sphinx.application import Sphinx
+
+
+def _spelt_out(heading: str) -> str:
+    """Whoever seeks Table 6 wants "Tables 5 to 7"."""
+    span = re.search(r"(\w+)s (\d+) to (\d+)", heading)
+    return (
+        ", ".join(f"{span[1]} {n}" for n in range(int(span[2]), int(span[3]) + 1)) if span else ""
+    )
 
 
 def _write(app: Sphinx, error: Exception | None) -> None:
@@ -21,7 +30,8 @@ def _write(app: Sphinx, error: Exception | None) -> None:
             heading = section.find(["h1", "h2", "h3"]).extract().get_text()
             text = " ".join(section.get_text(" ").split())
             address = f"{name}.html#{section['id']}"
-            passages.append({"page": title, "heading": heading, "address": address, "text": text})
+            passage = {"page": title, "heading": heading, "address": address, "text": text}
+            passages.append(passage | {"also": _spelt_out(heading)})
             section.decompose()
     Path(app.outdir, "_static", "passages.js").write_text(f"passages = {json.dumps(passages)}\n")
 

@@ -3,7 +3,15 @@
 import numpy as np
 import shapely
 from bokeh.layouts import column
-from bokeh.models import Column, ColumnDataSource, CustomJS, Div, HoverTool, RadioButtonGroup
+from bokeh.models import (
+    Column,
+    ColumnDataSource,
+    CustomJS,
+    Div,
+    HoverTool,
+    RadioButtonGroup,
+    TapTool,
+)
 from bokeh.plotting import figure
 from matplotlib.figure import Figure
 
@@ -13,7 +21,8 @@ from hyperstrip.plotting.maps import tints
 from hyperstrip.plotting.style import INK, YELLOW
 from hyperstrip_book.toy import random_network
 
-STILL = "The tiles of a 2-5-5-5-3 network after each layer."
+STILL = "The tiles of a random network after each of its three hidden layers, and at its outputs."
+_TITLE = "A random network with three hidden layers of five ReLUs, and three outputs."
 _BOX = ((-1, 1), (-1, 1))
 _STEP = """
 tiles.selected.indices = []
@@ -59,7 +68,11 @@ def build() -> Column:
     steps = {name: _columns(name, tiles) for name, tiles in _steps().items()}
     tiles = ColumnDataSource(steps["layer 1"], name="tiles")
     plot = figure(
-        x_range=_BOX[0], y_range=_BOX[1], x_axis_label="x₁", y_axis_label="x₂", tools="tap"
+        x_range=_BOX[0],
+        y_range=_BOX[1],
+        x_axis_label="x₁",
+        y_axis_label="x₂",
+        tools=[TapTool(mode="replace")],
     )
     plot.update(toolbar_location=None, sizing_mode="scale_width", aspect_ratio=1)
     marked = {"selection_fill_color": YELLOW, "nonselection_alpha": 1}
@@ -75,7 +88,8 @@ def build() -> Column:
     hover = CustomJS(args=shared, code=_HOVER)
     plot.add_tools(HoverTool(tooltips=None, callback=hover))
     tiles.selected.js_on_change("indices", CustomJS(args=shared, code=_SHOW))
-    return column(choice, plot, readout, sizing_mode="stretch_width")
+    title = Div(text=_TITLE, sizing_mode="stretch_width")
+    return column(title, choice, plot, readout, sizing_mode="stretch_width")
 
 
 def draw_still(still: Figure) -> None:

@@ -17,7 +17,7 @@ from hyperstrip_book.toy import xor
 
 STILL = "The same neuron on XOR with Cone and with ReLU."
 _NAMES = ("cone", "parabolic-cone", "relu", "leaky-relu", "tanh", "gelu")
-_START, _SOLUTION = {"w₁": 1.0, "w₂": 1.0, "b": 0.5}, (2.0, 2.0, -1.0)
+_START, _SOLUTION = {"weight w₁": 1.0, "weight w₂": 1.0, "bias b": 0.5}, (2.0, 2.0, -1.0)
 _PIXELS = 300
 
 # The browser looks each sign up in a table made here, so no formula stands twice.
@@ -30,6 +30,16 @@ for (let i = 0; i < image.length; i++) image[i] = positive(at(i % pixels), at((i
 plane.change.emit()
 const right = points.filter(([x, y], i) => positive(x, y) == labels[i]).length
 score.text = `${right} of 4 points right. The neuron is positive on the orange part.`
+for (const slider of sliders) {
+  const handle = Bokeh.index.find_one(slider)?.shadow_el.querySelector("[role=slider]")
+  handle?.setAttribute("aria-label", slider.title)
+}
+"""
+# Large enough for a finger.
+_HANDLES = """
+:host { margin-block: 10px 20px; }
+.noUi-target { margin-inline: 18px; width: auto; }
+.noUi-horizontal .noUi-handle { width: 36px; height: 36px; top: -14px; right: -18px; }
 """
 
 
@@ -52,6 +62,8 @@ def build() -> Column:
     choice = Select(title="activation", options=list(signs), value=LABELS["cone"])
     choice.stylesheets = ["select, option { color: #222; background-color: white; }"]
     sliders = [Slider(title=t, value=v, start=-4, end=4, step=0.1) for t, v in _START.items()]
+    for slider in sliders:
+        slider.stylesheets = [_HANDLES]
     score = Div()
     known = {"points": data.points.tolist(), "labels": data.labels.tolist(), "pixels": _PIXELS}
     models = {"sliders": sliders, "choice": choice, "plane": plane, "score": score}

@@ -6,27 +6,43 @@ function fitTables() {
     const names = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim())
     for (const cell of table.querySelectorAll("tbody td")) {
       cell.dataset.label = names[cell.cellIndex]
-      cell.classList.toggle("long", cell.textContent.length > 22)
+      cell.classList.toggle("long", cell.textContent.length > 22 || !!cell.querySelector(".math"))
     }
     table.classList.remove("cards")
     table.classList.toggle("cards", table.scrollWidth > table.parentElement.clientWidth + 1)
+    // A formula cannot wrap, so it shrinks.
+    for (const formula of table.querySelectorAll(".math:has(mjx-container)")) {
+      formula.style.fontSize = ""
+      const room = formula.closest("td").clientWidth - 24
+      const needed = formula.querySelector("mjx-math").getBoundingClientRect().width
+      if (table.matches(".cards") && needed > room) formula.style.fontSize = `${room / needed}em`
+    }
   }
 }
 fitTables()
 for (const event of ["load", "resize", "beforeprint", "afterprint"]) addEventListener(event, fitTables)
+addEventListener("toggle", fitTables, true)
+addEventListener("load", () => window.MathJax?.startup?.promise?.then(fitTables))
 
-// A figure opens at its full size, to be panned, and closes at the next tap.
+// A figure opens at its full size, to be panned. A tap, its button or Escape closes it.
+const make = (tag, properties) => Object.assign(document.createElement(tag), properties)
 for (const image of all("article img:not(.widget-still)")) {
   const enlarge = (event) => {
     event.preventDefault()
-    const dialog = Object.assign(document.createElement("dialog"), { className: "enlarged" })
-    dialog.append(Object.assign(new Image(), { src: image.src, alt: image.alt }))
-    dialog.onclick = () => dialog.close()
-    dialog.onclose = () => dialog.remove()
+    const dialog = make("dialog", { className: "enlarged", ariaLabel: "Enlarged figure" })
+    dialog.append(make("button", { textContent: "Close" }), make("img", { src: image.src, alt: image.alt }))
+    dialog.addEventListener("click", () => dialog.close())
+    dialog.addEventListener("close", () => dialog.remove())
+    // The theme takes Escape for its own dialogs, and the arrows for turning pages.
+    dialog.addEventListener("keydown", (event) => {
+      event.stopPropagation()
+      if (event.key == "Escape") dialog.close()
+    })
     document.body.appendChild(dialog).showModal()
   }
-  Object.assign(image, { tabIndex: 0, onclick: enlarge })
-  image.onkeydown = (event) => event.key == "Enter" && enlarge(event)
+  image.tabIndex = 0
+  image.addEventListener("click", enlarge)
+  image.addEventListener("keydown", (event) => event.key == "Enter" && enlarge(event))
 }
 
 for (const link of all(".page-toc a")) {
@@ -37,12 +53,12 @@ for (const link of all(".page-toc a")) {
 function saveSource(name, content) {
   const bytes = Uint8Array.from(atob(content), (letter) => letter.charCodeAt(0))
   const href = URL.createObjectURL(new Blob([bytes]))
-  Object.assign(document.createElement("a"), { href, download: name }).click()
+  make("a", { href, download: name }).click()
 }
 for (const link of all(".btn-download-source-button")) {
   link.addEventListener("click", (event) => {
     event.preventDefault()
-    document.head.append(Object.assign(document.createElement("script"), { src: `${link.href}.js` }))
+    document.head.append(make("script", { src: `${link.href}.js` }))
   })
 }
 

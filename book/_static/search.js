@@ -1,18 +1,25 @@
 // Ranks the sections in passages.js. The whole phrase counts most, and most of all in a heading.
 {
   const query = (new URLSearchParams(location.search).get("q") ?? "").trim()
-  const words = query.split(/\s+/).filter(Boolean)
-  const escaped = words.map((word) => word.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"))
+  const words = query.replace(/["“”]/g, " ").split(/\s+/).filter(Boolean)
+  // The pages have curly apostrophes, and a name such as CIFAR-10 is often typed without its hyphen.
+  const escaped = words.map((word) =>
+    word
+      .replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&")
+      .replace(/['’]/g, "['’]")
+      .replace(/(?<=\p{L})-?(?=\d)/gu, "[- ]?"),
+  )
   // A word may go on, as a plural does, but a number may not.
   const pattern = (parts) =>
-    new RegExp(`(?<![\\p{L}\\d])${parts.join("s?\\s+")}(?!\\.?\\d)\\p{L}*`, "giu")
+    new RegExp(`(?<![\\p{L}\\d])${parts.join("s?[-\\s]+")}(?!\\.?\\d)\\p{L}*`, "giu")
   const phrase = pattern(escaped)
   const count = (regex, text) => (text.match(regex) ?? []).length
   const onPage = {}
   for (const { page, text } of passages) onPage[page] = (onPage[page] ?? 0) + count(phrase, text)
-  const score = ({ page, heading, text }) =>
-    escaped.every((word) => count(pattern([word]), `${page} ${heading} ${text}`))
-      ? 1 + 8 * count(phrase, heading) + 2 * count(phrase, page) +
+  const score = ({ page, heading, also, text }) =>
+    escaped.every((word) => count(pattern([word]), `${page} ${heading} ${also} ${text}`))
+      ? 1 + 8 * Math.sign(count(phrase, `${heading} ${also}`)) + 2 * count(phrase, page) +
+        12 * !heading.replace(phrase, "") +
         3 * Math.log1p(count(phrase, text)) + 2 * Math.log1p(onPage[page])
       : 0
   const add = (parent, tag, text) =>

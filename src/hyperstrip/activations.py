@@ -16,7 +16,9 @@ _SMALLEST_EXPONENT = 1e-3
 class Cone(nn.Module):
     """``1 - |z - 1|``: positive on the strip ``0 < z < 2``.
 
-    >>> Cone()(torch.tensor([-1.0, 0.5, 1.0, 3.0])).tolist()
+    >>> import torch
+    >>> import hyperstrip as hs
+    >>> hs.Cone()(torch.tensor([-1.0, 0.5, 1.0, 3.0])).tolist()
     [-1.0, 0.5, 1.0, -1.0]
     """
 
@@ -28,7 +30,9 @@ class Cone(nn.Module):
 class ParabolicCone(nn.Module):
     """``z (2 - z)``: positive on the same strip, and smooth.
 
-    >>> ParabolicCone()(torch.tensor([-1.0, 0.5, 1.0, 3.0])).tolist()
+    >>> import torch
+    >>> import hyperstrip as hs
+    >>> hs.ParabolicCone()(torch.tensor([-1.0, 0.5, 1.0, 3.0])).tolist()
     [-3.0, 0.75, 1.0, -3.0]
     """
 
@@ -39,7 +43,9 @@ class ParabolicCone(nn.Module):
 class ParameterizedCone(nn.Module):
     """``1 - |z - 1|^beta``, as Table 1 defines it: Cone at 1, Parabolic-Cone at 2.
 
-    >>> ParameterizedCone(beta=2)(torch.tensor([0.5, 3.0])).tolist()
+    >>> import torch
+    >>> import hyperstrip as hs
+    >>> hs.ParameterizedCone(beta=2)(torch.tensor([0.5, 3.0])).tolist()
     [0.75, -3.0]
     """
 
@@ -54,7 +60,8 @@ class ParameterizedCone(nn.Module):
 class GeneralizedCone(nn.Module):
     """``beta - |z - gamma|^alpha``, as the paper's text defines it. It starts as Cone.
 
-    >>> [name for name, _ in GeneralizedCone().named_parameters()]
+    >>> import hyperstrip as hs
+    >>> [name for name, _ in hs.GeneralizedCone().named_parameters()]
     ['alpha', 'beta', 'gamma']
     """
 
@@ -161,9 +168,10 @@ def activation(name: str, **options: float | bool) -> nn.Module:
     Options are ``slope`` for Leaky ReLU, the cones' own arguments, and for every
     activation ``gain``, a constant factor on its output.
 
-    >>> activation("Parabolic-Cone")
+    >>> import hyperstrip as hs
+    >>> hs.activation("Parabolic-Cone")
     ParabolicCone()
-    >>> activation("leaky-relu", slope=0.3)
+    >>> hs.activation("leaky-relu", slope=0.3)
     LeakyReLU(negative_slope=0.3)
     """
     name = canonical_name(name)

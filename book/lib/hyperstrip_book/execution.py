@@ -10,8 +10,11 @@ from typing import Any
 
 import nbformat
 import papermill
+from traitlets.config import Config
 
+from hyperstrip.errors import HyperstripError
 from hyperstrip.support.files import write_atomically
+from hyperstrip_book.prose import UNSUPPORTED
 
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 
@@ -19,9 +22,14 @@ _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 def execute_chapter(path: Path, parameters: dict[str, Any] | None = None) -> None:
     """The chapter changes only if it runs to its end, and only where an output changed."""
     with tempfile.TemporaryDirectory() as folder:
+        # Sockets in a private folder, where TCP would carry the code unencrypted.
+        private = Config(KernelManager=Config(transport="ipc", ip=str(Path(folder, "kernel"))))
         notebook = papermill.execute_notebook(
-            path, Path(folder, path.name), parameters, progress_bar=False
+            path, Path(folder, path.name), parameters, progress_bar=False, config=private
         )
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
+        if (text := output.get("data", {}).get("text/markdown", "")).startswith(UNSUPPORTED):
+            raise HyperstripError(f"{path} no longer supports {text.removeprefix(UNSUPPORTED)}")
     notebook.metadata = {"kernelspec": _KERNEL, "language_info": {"name": "python"}}
     for cell in notebook.cells:
         _strip_timings(cell)

@@ -1,5 +1,6 @@
 """The book's panels, and its figures of small networks: neurons, skeletons and decisions."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,14 +10,16 @@ import shapely
 import torch
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
+from matplotlib.colors import ListedColormap, to_rgb
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
 from hyperstrip.activations import LABELS
 from hyperstrip.geometry.boundex.decision import Decision
+from hyperstrip.geometry.boundex.surface import Surface
 from hyperstrip.geometry.reference import NeuronSkeleton
 from hyperstrip.geometry.skelex.linear_regions import Tessellation, pixels, plot_tiles
 from hyperstrip.geometry.skelex.skeleton import Skeleton
+from hyperstrip.plotting import solids
 from hyperstrip.plotting.maps import (
     MARKERS,
     draw_lines,
@@ -35,6 +38,7 @@ from hyperstrip.plotting.style import (
     class_colour,
     pale_colour,
 )
+from hyperstrip.support.arrays import Floats, Ints
 from hyperstrip_book.toy import ToyData
 
 
@@ -70,6 +74,8 @@ def finish(columns: int = 4) -> None:
 
 
 _MOST_POINTS = 700
+# No class of the book's toy data is green.
+_GREENS = ListedColormap(matplotlib.colormaps["Greens"](np.linspace(0, 0.85, 256)))
 
 
 def plot_decision(
@@ -142,7 +148,7 @@ def plot_extraction(data: ToyData, skeleton: Skeleton, decision: Decision) -> No
     reach = abs(skeleton.mesh.values[:, : skeleton.outputs]).max()
     for output, name in enumerate(data.names):
         tiles, ax = skeleton.linear_regions(output), axes[1 + output]
-        shades = {"cmap": "PuOr_r", "vmin": -reach, "vmax": reach, "origin": "lower"}
+        shades = {"cmap": _GREENS, "vmin": -reach, "vmax": reach, "origin": "lower"}
         image = ax.imshow(pixels(tiles), extent=np.ravel(data.box), **shades)
         draw_segments(ax, tiles.edges, linewidth=0.3)
         frame(ax, data.box)
@@ -163,11 +169,11 @@ def plot_extraction(data: ToyData, skeleton: Skeleton, decision: Decision) -> No
 def plot_crossed(skeleton: Skeleton, decision: Decision, ax: Axes) -> Axes:
     """The tiles that the boundary crosses are dark, and the edges that it crosses white."""
     tiles = skeleton.linear_regions()
-    plot_tiles(tiles, ax, np.where(crossed_tiles(tiles, decision), "#3B4A7A", "#D5D5D5"))
+    plot_tiles(tiles, ax, np.where(crossed_tiles(tiles, decision), "#8F8F8F", "#EFEFEF"))
     edges = shapely.get_parts(shapely.line_merge(shapely.multilinestrings(tiles.edges)))
     cut = shapely.dwithin(decision.boundary, edges, _hair(decision))
     draw_lines(ax, edges[cut], color="white", linewidth=0.8)
-    draw_lines(ax, decision.boundary, color="#FF9F1C", linewidth=1.3)
+    draw_lines(ax, decision.boundary, linewidth=1.6)
     return ax
 
 
@@ -222,3 +228,32 @@ def draw_strip(
         point = (level - float(bias)) * weight / (weight @ weight)
         ends = tuple(point), tuple(point + [-weight[1], weight[0]])
         ax.axline(*ends, color=color, linestyle=linestyle, linewidth=1.5, label=f"strip's {label}")
+
+
+def plot_cube(surface: Surface, data: ToyData) -> None:
+    """A see-through surface among the corners of the unit cube."""
+    (ax,) = panels(height=4.2, subplot_kw={"projection": "3d", "azim": -38, "elev": 12})
+    walls = Poly3DCollection(
+        surface.vertices[surface.triangles], color=GREY, alpha=0.3, linewidth=0
+    )
+    ax.add_collection3d(walls)
+    for a, b in itertools.combinations(data.points, 2):
+        if abs(a - b).sum() == 1:
+            ax.plot(*np.transpose([a, b]), color=INK, linewidth=0.7)
+    for label, name in enumerate(["even", "odd"]):
+        marks = {"marker": MARKERS[label], "color": class_colour(label), "edgecolors": INK}
+        ax.scatter(
+            *data.points[data.labels == label].T, s=90, label=name, depthshade=False, **marks
+        )
+    solids.frame(ax, data.box, None).set(xticks=[0, 1], yticks=[0, 1], zticks=[0, 1])
+
+
+def plot_shape(vertices: Floats, triangles: Ints, ax: Any) -> Any:
+    """A mesh in [-1, 1]^3, with no axes around it."""
+    cube, corners = ((-1, 1),) * 3, vertices[triangles]
+    lit = solids.shaded(corners, np.array(to_rgb(class_colour(0))), cube)
+    ax.add_collection3d(Poly3DCollection(corners, facecolors=lit, edgecolors=lit, linewidths=0.3))
+    ax.set(xlim=(-1, 1), ylim=(-1, 1), zlim=(-1, 1))
+    ax.set_box_aspect((1, 1, 1), zoom=1.75)
+    ax.set_axis_off()
+    return ax

@@ -1,7 +1,8 @@
-"""A chapter's sentences about results. They are outputs, so they follow a re-execution.
+"""A chapter's sentences about results. They are outputs, in Markdown that any viewer shows.
 
-They are plain Markdown, which any notebook viewer shows. book/_ext/notebooks.py dresses them for
-the site.
+A conclusion is written whole, for the book's own runs, with one check beside it. With other
+parameters a chapter shows the reader's tables, figures and verdicts, and leaves its conclusions
+out. book/_ext/notebooks.py dresses all this for the site.
 """
 
 import re
@@ -15,18 +16,20 @@ from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.plane import as_points, plane_from
 from hyperstrip_book.figures import use_style
 from hyperstrip_book.parameters import changed_parameters, read_parameters
+from hyperstrip_book.tables import table
 
-#: A sentence, or a check and the sentence that it vouches for.
-Part = str | tuple[Any, str]
+LEFT_OUT = "*The book's conclusions are left out, since these are not its parameters.*"
+#: `make book` fails on this. A reader who edits the parameters by hand only sees it.
+UNSUPPORTED = "*The book's conclusions are left out, since this run does not support one:*"
 
-_chapter = SimpleNamespace(quotes={}, note="", box=None)
+_chapter = SimpleNamespace(note="", claim="", box=None)
 
 
 def start(namespace: dict[str, Any]) -> SimpleNamespace:
-    """Read the parameters, and keep a place at the top for what `open_with` will say."""
+    """Read the parameters, and keep a place at the top for the opening box."""
     p = read_parameters(namespace)
     use_style()
-    _chapter.quotes, _chapter.note, _chapter.box = {}, note_on(namespace), DisplayHandle()
+    _chapter.note, _chapter.box = note_on(namespace), DisplayHandle()
     _chapter.box.display(Markdown(_chapter.note))
     return p
 
@@ -43,36 +46,58 @@ def _code(text: str) -> str:
     return f"{fence} {' '.join(text.split())} {fence}"
 
 
+def _line(text: str) -> str:
+    return " ".join(text.split())
+
+
 def quote(**texts: object) -> None:
-    """Name texts for `say`, and for the front page's {glue:text}. nbval checks them as outputs."""
+    """Name texts for the {glue:text} of the front page and of the page of verdicts."""
     for name, text in texts.items():
-        _chapter.quotes[name] = str(text)
         # What myst_nb.glue would display, without importing Sphinx.
         prefix = "application/papermill.record/"
         about = {"scrapbook": {"name": name, "mime_prefix": prefix}}
         display({f"{prefix}text/plain": repr(str(text))}, metadata=about, raw=True)
 
 
-def sentences(*parts: Part) -> str:
-    """The parts whose checks hold, with each {name} replaced by its quote.
-
-    A part that starts with "- " is a bullet, and one that starts with a line break a paragraph.
-    """
-    text = ""
-    for part in parts:
-        holds, own = part if isinstance(part, tuple) else (True, part)
-        if holds:
-            text += ("\n" if own.startswith(("- ", "\n")) else " ") + own
-    return re.sub(r"(?<![\w^}]){([^{}]+)}", lambda name: _chapter.quotes[name[1]], text.strip())
+def say(text: str) -> None:
+    """A paragraph that holds numbers, and is true whatever they are."""
+    display(Markdown(_line(text)))
 
 
-def say(*parts: Part) -> None:
-    display(Markdown(sentences(*parts)))
+def open_with(claim: str, title: str = "Claim and verdict") -> None:
+    """Begin the box at the top of the chapter. `judge` or `conclude` ends it."""
+    _chapter.claim = f"> **{title}.** {_line(claim)}"
+    _end_opening("")
 
 
-def open_with(title: str, *parts: Part) -> None:
-    """Fill the box at the top of the chapter."""
-    _chapter.box.update(Markdown(f"{_chapter.note}\n\n> **{title}.** {sentences(*parts)}".strip()))
+def _end_opening(text: str) -> None:
+    _chapter.box.update(Markdown(f"{_chapter.note}\n\n{_chapter.claim} {_line(text)}".strip()))
+
+
+def judge(**claims: tuple[str, str]) -> SimpleNamespace:
+    """Show each claim with its verdict, and return the verdicts by these names."""
+    verdicts = {name: verdict for name, (_, verdict) in claims.items()}
+    quote(**verdicts)
+    rows = [{"the paper's claim": claim, "verdict": f"**{own}**"} for claim, own in claims.values()]
+    display(table(rows, markdown=rows[0]))
+    _end_opening("".join(f"\n{claim}: **{verdict}**." for claim, verdict in claims.values()))
+    return SimpleNamespace(**verdicts)
+
+
+def has_conclusions() -> bool:
+    """Whether the chapter ran with the book's parameters. If not, it says so."""
+    if _chapter.note:
+        display(Markdown(LEFT_OUT))
+    return not _chapter.note
+
+
+def conclude(summary: str, *conclusions: tuple[Any, str]) -> None:
+    """Each conclusion comes after its check. The summary, which ends the opening, rests on all."""
+    if failed := [text for holds, text in conclusions if not holds]:
+        display(Markdown(f"{UNSUPPORTED} “{_line(failed[0]).split('**')[1]}”"))
+        return
+    display(Markdown("\n".join(f"- {_line(text)}" for _, text in conclusions)))
+    _end_opening(summary)
 
 
 def start_own_network(namespace: dict[str, Any]) -> None:

@@ -10,12 +10,18 @@ from matplotlib.axes import Axes
 from hyperstrip.activations import BENCHMARKED, LABELS
 from hyperstrip.experiments.spec import WIDTHS
 from hyperstrip.plotting.style import GREY, INK, PURPLE, colour
-from hyperstrip_book.declared import FEATURES, GAINS
-from hyperstrip_book.figures import look, panels
-from hyperstrip_book.tables import row_names
+from hyperstrip_book.declared import FEATURES, GAINS, MARGIN
+from hyperstrip_book.figures import finish, look, panels
+from hyperstrip_book.tables import NOT_TESTED, row_names
 from hyperstrip_book.width_protocol import ACTIVATIONS
 
 _WIDTH_TICKS = (1, 2, 4, 8, 16, 32)
+_LONGEST_LINE = 28
+_SOURCES = {
+    "paper": (GREY, "D"),
+    "Cone": (colour("cone"), "o"),
+    "Parabolic-Cone": (colour("parabolic-cone"), "s"),
+}
 _AXIS_LABELS = {
     "test_accuracy": "test accuracy",
     "train_loss": "training loss",
@@ -84,19 +90,43 @@ def plot_gains(results: pd.DataFrame, y: str, label: str) -> None:
             ax.minorticks_off()
 
 
-def plot_differences(sources: Mapping[str, pd.DataFrame], ax: Axes) -> None:
-    """The intervals of `compare`, in points of accuracy, for up to three sources."""
+def plot_intervals(
+    sources: Mapping[str, pd.DataFrame], label: str, unit: float = 100, margin: bool = False
+) -> None:
+    """A figure of comparisons, from up to three sources. One that passes its test is filled.
+
+    By default they are in points of accuracy. `margin` shades what counts as within a point.
+    """
+    sources = {source: rows.set_axis(row_names(rows)) for source, rows in sources.items()}
+    names = list(dict.fromkeys(name for rows in sources.values() for name in rows.index))
+    (ax,) = panels(height=1.2 + max(len(names), 1) * (0.3 + 0.06 * len(sources)))
     looks = iter([(INK, "o"), (PURPLE, "s")])
-    for place, (label, rows) in enumerate(sources.items()):
-        color, marker = (GREY, "D") if label == "paper" else next(looks)
-        y = np.arange(len(rows)) + 0.25 * (place - (len(sources) - 1) / 2)
-        ax.hlines(y, 100 * rows["low"], 100 * rows["high"], color, linewidth=1.5)
-        ax.scatter(100 * rows["difference"], y, color=color, marker=marker, label=label, zorder=3)
-        ax.set_yticks(range(len(rows)), row_names(rows))
-        ax.set_ylim(len(rows) - 0.5, -0.5)
+    tested = set()
+    for turn, (source, rows) in enumerate(sources.items()):
+        color, marker = _SOURCES.get(source) or next(looks)
+        rows = rows[rows["outcome"] != "pending"]
+        y = np.array([*map(names.index, rows.index)]) + 0.25 * (turn - (len(sources) - 1) / 2)
+        faces = np.where(rows["outcome"] == "undecided", "white", color)
+        ax.hlines(y, unit * rows["low"], unit * rows["high"], color, linewidth=1.5)
+        ax.scatter(unit * rows["difference"], y, 36, faces, marker, edgecolors=color, zorder=3)
+        ax.scatter([], [], color=color, marker=marker, label=source if len(sources) > 1 else None)
+        tested |= set(rows.index)
+    for row in [row for row, name in enumerate(names or [""]) if name not in tested]:
+        ax.text(0.55, row, NOT_TESTED, transform=ax.get_yaxis_transform(), va="center", color=GREY)
+    if margin:
+        ax.axvspan(-unit * MARGIN, unit * MARGIN, color=GREY, alpha=0.15, label="within a point")
     ax.axvline(0, color=INK, linewidth=0.8)
-    ax.set_xlabel("points of test accuracy above ReLU")
+    ax.set_yticks(range(len(names)), [_broken(name) for name in names])
+    ax.set(ylim=(max(len(names), 1) - 0.5, -0.5), xlabel=label)
     ax.grid(axis="x")
+    finish()
+
+
+def _broken(name: str) -> str:
+    """A long name on two lines, parted at its comma or its minus."""
+    if len(name) <= _LONGEST_LINE:
+        return name
+    return name.replace(", ", ",\n", 1) if ", " in name else name.replace(" − ", "\n− ", 1)
 
 
 def plot_widths(runs: pd.DataFrame, is_nonlinear: pd.Series) -> None:

@@ -1,6 +1,7 @@
 """python -m hyperstrip_book.site RUNS COPY: the book's sources, from a user's runs."""
 
 import html
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -12,8 +13,8 @@ from papermill import PapermillExecutionError
 from hyperstrip.support.files import CHECKOUT
 from hyperstrip_book.execution import execute_chapter
 
-# These show a missing run as pending. The others need all of their networks or timings.
-_READ_RECORDS = ("cifar10", "imagenette", "why_cone_wins", "reproduce")
+# These can do without some runs. The others need all of their networks or timings.
+_READ_RECORDS = ("cifar10", "imagenette", "why_cone_wins", "larger_derivatives", "reproduce")
 
 
 def copy_with_runs(runs: Path, copy: Path) -> None:
@@ -36,6 +37,7 @@ def copy_with_runs(runs: Path, copy: Path) -> None:
                 if path.stem in _READ_RECORDS or "does not hold" not in error.evalue:
                     sys.exit(f"{path.stem}: {error.evalue}")
 
+    _leave_out_findings(copy / "book")
     config = yaml.safe_load((CHECKOUT / "_config.yml").read_bytes())
     config["title"] += ", with your runs"
     config["sphinx"]["config"]["html_theme_options"]["announcement"] = (
@@ -43,6 +45,14 @@ def copy_with_runs(runs: Path, copy: Path) -> None:
         "naming that folder shows the book's results.</span>"
     )
     (copy / "_config.yml").write_text(yaml.safe_dump(config))
+
+
+def _leave_out_findings(book: Path) -> None:
+    """The front page, and the last column of verdicts, tell of the book's own runs."""
+    front = "# Strips and skeletons\n\nSee [the verdicts](verdicts.md) from your runs.\n"
+    (book / "intro.md").write_text(front)
+    page = book / "verdicts.md"
+    page.write_text(re.sub(r"(?m)^((?:\|[^|\n]+){2}\|)[^|\n]+\|$", r"\1", page.read_text()))
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def where(p: SimpleNamespace) -> dict[str, Any]:
 
 
 def load_records(specs: list[RunSpec], p: SimpleNamespace) -> list[Record]:
-    """The records of these runs that exist so far. A chapter shows the others as pending."""
+    """The records of these runs that exist so far. A chapter shows the others as not tested."""
     return sweep(specs, **_sweep_settings(p))
 
 

@@ -1,7 +1,6 @@
 """Tables as Markdown, which the book's theme styles and nbval compares as text."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +13,7 @@ from hyperstrip.activations import BENCHMARKED, LABELS
 from hyperstrip.experiments.results import STATISTICS
 from hyperstrip.experiments.statistics import _LEVEL, RUNS_NEEDED
 
-#: What the outcomes mean for a number of epochs.
-SPEED = {"lower": "faster", "higher": "slower"}
+NOT_TESTED = "not tested"
 #: Decimal places past these hold only rounding error.
 _PLACES = 10
 
@@ -43,8 +41,8 @@ def table(
         text = _format(value, (formats or {}).get(column, ""))
         return text if column in markdown else _escape(text)
 
-    if frame.columns.empty:
-        return Table("*pending*")
+    if frame.empty:
+        return Table("*Not tested: there are no runs for this table.*")
     lines = [map(_escape, frame.columns), [":--"] * len(frame.columns)]
     lines += [map(cell, row, frame.columns) for row in frame.astype(object).to_numpy()]
     return Table("\n".join(f"| {' | '.join(line)} |" for line in lines))
@@ -98,7 +96,7 @@ def _figures(summary: pd.DataFrame, width: int, activation: str) -> dict[str, An
 def interval(row: pd.Series, unit: float = 100) -> str:
     """A row of `compare`, such as '+6.9 (+5.0 to +8.8)'; by default in points of accuracy."""
     if pd.isna(row["difference"]):
-        return "pending"
+        return NOT_TESTED
     values = unit * row[["difference", "low", "high"]].astype(float)
     digits = 3 if 0 < round(values.abs().max(), _PLACES) < 0.05 else 1
     difference, low, high = (_format(value, f"+.{digits}f") for value in values)
@@ -108,10 +106,15 @@ def interval(row: pd.Series, unit: float = 100) -> str:
     return f"{difference} ({spread})".replace("-", "−")
 
 
+def size(row: pd.Series, unit: float = 100) -> str:
+    """A difference without its sign, for a sentence that says which way it goes."""
+    return _format(abs(unit * float(row["difference"])), ".1f")
+
+
 def ratio(row: pd.Series) -> str:
     """A row of binary logarithms as a ratio, such as '0.84 (0.70 to 1.01)'."""
     if pd.isna(row["difference"]):
-        return "pending"
+        return NOT_TESTED
     mean, low, high = (f"{2 ** row[name]:.2f}" for name in ("difference", "low", "high"))
     return mean if pd.isna(row["low"]) else f"{mean} ({low} to {high})"
 
@@ -120,16 +123,11 @@ def span(values: Collection[float], form: str) -> str:
     return " to ".join(dict.fromkeys(_format(v, form) for v in (min(values), max(values))))
 
 
-def tally(outcomes: Iterable[str], words: Mapping[str, str] | None = None) -> str:
-    """Outcomes of `compare` in words, such as '4 higher and 2 undecided'."""
-    named = Counter((words or {}).get(outcome, outcome) for outcome in outcomes)
-    counts = [f"{count} {outcome}" for outcome, count in sorted(named.items())]
-    return " and ".join(filter(None, [", ".join(counts[:-1]), *counts[-1:]])) or "none"
-
-
 def row_names(gaps: pd.DataFrame) -> list[str]:
-    """A row of `Results.gaps` is named as 'Cone, 10'. Other comparisons have names already."""
-    return [key if isinstance(key, str) else f"{LABELS[key[1]]}, {key[0]}" for key in gaps.index]
+    """A row of `Results.gaps` is named as 'Cone, width 10'. Others have names already."""
+    return [
+        key if isinstance(key, str) else f"{LABELS[key[1]]}, width {key[0]}" for key in gaps.index
+    ]
 
 
 def comparisons(sources: Mapping[str, pd.DataFrame], unit: float = 100) -> Table:
@@ -140,7 +138,7 @@ def comparisons(sources: Mapping[str, pd.DataFrame], unit: float = 100) -> Table
             return interval(row)
         if row["outcome"] == "pending":
             seeds = f"{row['runs']:.0f} of {row.get('needed', RUNS_NEEDED)} seeds"
-            return f"{interval(row, unit)}, pending: {seeds}"
+            return f"{interval(row, unit)}, {NOT_TESTED} with {seeds}"
         p = "p < 0.001" if row["p"] < 0.001 else f"p = {row['p']:.3f}"
         within = "; within a point" * bool(unit == 100 and row.get("equivalent"))
         return f"{interval(row, unit)}, {row['outcome']}, {p}{within}"

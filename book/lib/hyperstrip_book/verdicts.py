@@ -14,8 +14,11 @@ from hyperstrip.experiments.records import Record
 from hyperstrip.experiments.results import CELL, epochs_to
 from hyperstrip.experiments.statistics import compare
 from hyperstrip_book import declared
+from hyperstrip_book.tables import NOT_TESTED
 
 CONES = ("cone", "parabolic-cone")
+#: The seeds that it takes to say what is usual, and to say that training does not find something.
+SEEDS_FOR_USUAL, SEEDS_FOR_NEVER = statistics.RUNS_NEEDED, 100
 
 
 def against_relu(summary: pd.DataFrame, below: float = math.inf) -> pd.DataFrame:
@@ -32,7 +35,7 @@ def against_relu(summary: pd.DataFrame, below: float = math.inf) -> pd.DataFrame
 def against_wider_relu(summary: pd.DataFrame, widths: Iterable[int]) -> pd.DataFrame:
     """Each cone against ReLU at the next width up."""
     pairs = {
-        f"{LABELS[name]}, {narrow} − ReLU, {wide}": ((narrow, name), (wide, "relu"))
+        f"{narrow} {LABELS[name]}s − {wide} ReLUs": ((narrow, name), (wide, "relu"))
         for narrow, wide in itertools.pairwise(sorted(widths))
         for name in CONES
     }
@@ -56,8 +59,8 @@ def verdict(outcomes: Iterable[str], claimed: str = "higher", same_setup: bool =
     Without the paper's own data and network, a result against the claim speaks only of ours.
     """
     found = set(outcomes)
-    if "pending" in found:
-        return "pending"
+    if not found or "pending" in found:
+        return NOT_TESTED
     if found <= {"undecided"}:
         return "inconclusive"
     if claimed in found:
@@ -65,9 +68,9 @@ def verdict(outcomes: Iterable[str], claimed: str = "higher", same_setup: bool =
     return "not replicated" if same_setup else "not in our setup"
 
 
-def exact_verdict(*checks: object) -> str:
+def exact_verdict(*checks: object, tested: bool = True) -> str:
     """The same rule for checks that are true or false, with no sampling error to test."""
-    return verdict("higher" if check else "lower" for check in checks)
+    return verdict("higher" if check else "lower" for check in checks) if tested else NOT_TESTED
 
 
 def judge(

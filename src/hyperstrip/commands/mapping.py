@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         metavar="FILE",
-        help=".svg, .png, .pdf, or .npz for hs.load; .geojson for a plane; .ply, .stl or .glb for a "
-        "solid; without it, only count",
+        help=".svg, .png, .pdf, or .npz for hs.load; .geojson for a plane; .ply, .stl or .glb for "
+        "a solid; without it, only count",
     )
     parser.add_argument("--names", metavar="A,B", help="the classes' names, between commas")
     parser.add_argument("--axes", metavar="X,Y", help="the names of the two axes")

@@ -33,7 +33,8 @@ class Plane:
 
     :param names: what plots and files call the two axes.
 
-    >>> Plane([0, 0, 1], [1, 0, 0], [0, 2, 0]).embed([[3, 4]]).tolist()
+    >>> import hyperstrip as hs
+    >>> hs.Plane([0, 0, 1], [1, 0, 0], [0, 2, 0]).embed([[3, 4]]).tolist()
     [[3.0, 8.0, 1.0]]
     """
 
@@ -66,8 +67,9 @@ class Plane:
         Its axes are orthonormal, so distances on the plane are distances between inputs. Plots
         mark the three samples.
 
+        >>> import hyperstrip as hs
         >>> samples = [0, 0, 0], [0, 3, 0], [0, 1, 2]
-        >>> Plane.through(*samples).project(samples).round(9).tolist()
+        >>> hs.Plane.through(*samples).project(samples).round(9).tolist()
         [[0.0, 0.0], [3.0, 0.0], [1.0, 2.0]]
         """
         origin, second, third = same_shape(a=a, b=b, c=c)
@@ -90,7 +92,9 @@ class Plane:
         :param row: a table of one row, such as ``X.iloc[[0]]``, which keeps each column's type; a
             Series or a dict; or an array, whose features go by their positions.
 
-        >>> plane = Plane.of_features({"age": 30, "height": 170, "weight": 65}, "weight", "age")
+        >>> import hyperstrip as hs
+        >>> row = {"age": 30, "height": 170, "weight": 65}
+        >>> plane = hs.Plane.of_features(row, "weight", "age")
         >>> plane.names, plane.embed([[80, 50]]).tolist()
         (('weight', 'age'), [[50.0, 170.0, 80.0]])
         """

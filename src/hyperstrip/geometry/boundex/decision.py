@@ -84,16 +84,17 @@ def boundex(  # type: ignore[misc]
         decision's ``complete`` is False, and its plot and its files say so.
     :param max_pieces: stop with an error beyond this many pieces of boundary.
 
+    >>> import hyperstrip as hs
     >>> from torch import nn
-    >>> from hyperstrip import skelex
-    >>> decision = boundex(skelex(nn.Identity(), box=((0, 2), (0, 2))))  # is x or y larger?
+    >>> box = ((0, 2), (0, 2))
+    >>> decision = hs.boundex(hs.skelex(nn.Identity(), box))  # is x or y larger?
     >>> decision.polygons[1].area
     2.0
     >>> decision.classify([[1.5, 0.5], [0.5, 1.5], [3, 3]]).tolist()
     [0, 1, -1]
-    >>> round(boundex(nn.Identity(), box=((0, 2), (0, 2))).polygons[1].area, 9)
-    2.0
-    >>> boundex(nn.Linear(2, 1), box=((0, 2), (0, 2)), levels=[0.3, 0.7]).names
+    >>> hs.boundex(nn.Identity(), box, rule="lowest").classify([1.5, 0.5]).tolist()
+    [1]
+    >>> hs.boundex(nn.Linear(2, 1), box, levels=[0.3, 0.7]).names
     ('up to 0.3', '0.3 to 0.7', 'above 0.7')
     """
     asked, progress = rules.parse(rule, levels), parsing.flag(progress, "progress")
@@ -197,9 +198,9 @@ class Decision(Result):
         :param target: the class to reach, by position or name. A point well inside it stays put.
         :param scale: the unit of each axis, such as the features' standard deviations.
 
+        >>> import hyperstrip as hs
         >>> from torch import nn
-        >>> from hyperstrip import boundex
-        >>> decision = boundex(nn.Identity(), box=((0, 2), (0, 2)))  # is x or y larger?
+        >>> decision = hs.boundex(nn.Identity(), box=((0, 2), (0, 2)))  # is x or y larger?
         >>> decision.nearest([[1.5, 0.5]]).round(3).tolist()
         [[1.0, 1.0]]
         >>> decision.nearest([[1.5, 0.5]], scale=(1, 1000)).round(3).tolist()  # y is cheap

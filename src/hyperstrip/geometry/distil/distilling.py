@@ -50,14 +50,16 @@ def distil(decision: Decision, *, keep_edges: bool = False) -> nn.Module:
     :param keep_edges: give each edge the model's own slope, so that the creases which cross the
         boundary are the model's. That tends to cost a few more regions.
 
-    >>> from hyperstrip import boundex
+    >>> import torch
+    >>> import hyperstrip as hs
+    >>> from torch import nn
     >>> model = nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 1)).requires_grad_(False)
-    >>> _ = model[0].weight.copy_(torch.eye(2)), model[0].bias.zero_()
-    >>> _ = model[2].weight.fill_(1), model[2].bias.fill_(-1)
+    >>> model[0].weight[:], model[0].bias[:] = torch.eye(2), 0
+    >>> model[2].weight[:], model[2].bias[:] = 1, -1
     >>> box = ((-2, 2), (-2, 2))
-    >>> small = distil(boundex(skelex(model, box)))
-    >>> len(skelex(model, box).linear_regions()), len(skelex(small, box).linear_regions())
-    (4, 3)
+    >>> small = hs.distil(hs.boundex(hs.skelex(model, box)))
+    >>> [len(hs.skelex(own, box).linear_regions()) for own in (model, small)]
+    [4, 3]
     """
     if not isinstance(decision, Decision):
         raise HyperstripError(f"distil takes what boundex returns, not a {type(decision).__name__}")

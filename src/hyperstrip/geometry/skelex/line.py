@@ -67,8 +67,9 @@ def skelex_line(
     :param b: the input at t = 1. In between, t stands for ``a + t (b - a)``.
     :param max_pieces: stop with an error beyond this many pieces.
 
+    >>> import hyperstrip as hs
     >>> from torch import nn
-    >>> line = skelex_line(nn.ReLU(), [3, -1], [-1, 3])
+    >>> line = hs.skelex_line(nn.ReLU(), [3, -1], [-1, 3])
     >>> line.knots.tolist(), line.changes
     ([0.0, 0.25, 0.75, 1.0], ((0.5, 0, 1),))
     """

@@ -64,9 +64,10 @@ def skelex(  # type: ignore[misc]
     :param threads: one for each core by default. The result does not depend on it.
     :param progress: show a bar if the extraction takes more than a second.
 
+    >>> import hyperstrip as hs
     >>> from torch import nn
     >>> model = nn.Sequential(nn.ReLU(), nn.Linear(2, 1))
-    >>> len(skelex(model, box=((-1, 1), (-1, 1))).cells)  # the four quadrants
+    >>> len(hs.skelex(model, box=((-1, 1), (-1, 1))).cells)  # the four quadrants
     4
     """
     area = box_for(model, box, plane)
@@ -158,8 +159,9 @@ class Skeleton(Result):
     def extremes(self) -> Floats:
         """Shape (outputs, 2): each output's least and greatest value on the box.
 
+        >>> import hyperstrip as hs
         >>> from torch import nn
-        >>> skelex(nn.ReLU(), box=((-1, 2), (1, 3))).extremes().tolist()
+        >>> hs.skelex(nn.ReLU(), box=((-1, 2), (1, 3))).extremes().tolist()
         [[0.0, 2.0], [1.0, 3.0]]
         """
         values = self.mesh.values[:, : self.outputs]

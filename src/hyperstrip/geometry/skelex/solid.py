@@ -73,7 +73,8 @@ class Solid(Result):
     """What :func:`skelex` returns for a box of three sides."""
 
     mesh: Polyhedra  # in the unit cube; its values are the outputs, and then their errors
-    #: The regions on which no neuron changes its piece.
+    #: The convex regions on which no neuron changes its piece. ``len`` counts them, ``volumes`` has
+    #: shape (cells,), and on cell i the outputs are ``affine[i] @ (x, y, z, 1)``.
     cells: Cells
     samples: Samples
     #: The names of the three inputs, if the model knows them.
