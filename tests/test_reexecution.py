@@ -92,6 +92,6 @@ def test_a_site_from_a_users_runs(tmp_path):
     front, verdicts = (
         (tmp_path / f"site/_build/html/book/{n}.html").read_text() for n in ("intro", "verdicts")
     )
-    assert "my &lt;runs&gt;" in front and "not its cause" not in front
+    assert "my &lt;runs&gt;" in front and "no sign that" not in front
     assert verdicts.count("verdict not-tested") > 3 and "Both cones beat" not in verdicts
     assert [path.read_bytes() for path in CHAPTERS.values()] == before

@@ -64,7 +64,7 @@ def test_a_page_is_whole_and_fits_a_phone(visit, name):
 def test_the_front_page_opens_with_a_picture_and_both_findings(visit):
     page = visit("book/intro.html")
     expect(page.locator("article img").first).to_be_in_viewport(ratio=1)
-    for finding in ("the strip is not its cause", "They are right"):
+    for finding in ("no sign that the strip causes it", "They are right"):
         expect(page.get_by_text(finding)).to_be_in_viewport()
     expect(page.locator("button.secondary-toggle:visible")).to_have_count(0)
 
@@ -161,7 +161,7 @@ def test_cards_name_their_first_column_and_show_whole_formulas(visit):
 
 def test_the_api_lists_its_names_and_its_examples_run(visit, capsys):
     page = visit("book/reference/api.html")
-    contents = page.locator(".page-toc").first.text_content()
+    contents = page.locator("nav.page-toc").first.text_content()
     assert all(name in contents for name in [*hs.__all__, "nearest", "lipschitz"])
     assert not re.search(
         r"object|Any\b|dtype|>>>", " ".join(page.locator("dt, pre").all_inner_texts())

@@ -16,7 +16,8 @@ STILL = (
 
 
 def draw_still(still: Figure) -> None:
-    still.set_size_inches(6.4, 2.5)
+    still.set_size_inches(6.4, 2.6)
+    still.set_layout_engine("compressed", h_pad=0.1)
     *neurons, last = axes = still.subplots(1, 3)
     layer = nn.Linear(2, 1)
     layer.load_state_dict({"weight": torch.tensor([[1.0, 2.0]]), "bias": torch.tensor([1.0])})

@@ -1,6 +1,6 @@
 const all = (selector) => [...document.querySelectorAll(selector)]
 
-// A table that is too wide becomes a card for each row, with each value under its column's name.
+// A table that is too wide, or that squeezes its sentences, becomes a card for each row, with each value under its column's name.
 function fitTables() {
   for (const table of all("article table.table:has(thead)")) {
     const names = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim())
@@ -9,13 +9,16 @@ function fitTables() {
       cell.classList.toggle("long", cell.textContent.length > 22 || !!cell.querySelector(".math"))
     }
     table.classList.remove("cards")
-    table.classList.toggle("cards", table.scrollWidth > table.parentElement.clientWidth + 1)
+    const room = table.parentElement.clientWidth
+    const cramped = (cell) => cell.textContent.length > 60 && cell.clientWidth < 140
+    const squeezed = room > 0 && [...table.querySelectorAll("td")].some(cramped)
+    table.classList.toggle("cards", squeezed || table.scrollWidth > room + 1)
     // A formula cannot wrap, so it shrinks.
     for (const formula of table.querySelectorAll(".math:has(mjx-container)")) {
       formula.style.fontSize = ""
-      const room = formula.closest("td").clientWidth - 24
+      const free = formula.closest("td").clientWidth - 24
       const needed = formula.querySelector("mjx-math").getBoundingClientRect().width
-      if (table.matches(".cards") && needed > room) formula.style.fontSize = `${room / needed}em`
+      if (table.matches(".cards") && needed > free) formula.style.fontSize = `${free / needed}em`
     }
   }
 }

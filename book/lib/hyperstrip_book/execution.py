@@ -23,9 +23,11 @@ def execute_chapter(path: Path, parameters: dict[str, Any] | None = None) -> Non
     """The chapter changes only if it runs to its end, and only where an output changed."""
     with tempfile.TemporaryDirectory() as folder:
         # Sockets in a private folder, where TCP would carry the code unencrypted.
-        private = Config(KernelManager=Config(transport="ipc", ip=str(Path(folder, "kernel"))))
+        config = Config(KernelManager=Config(transport="ipc", ip=str(Path(folder, "kernel"))))
+        # The interrupt that ends a kernel is now and then logged as an error.
+        config.NotebookClient.extra_arguments = ["--log-level=CRITICAL"]
         notebook = papermill.execute_notebook(
-            path, Path(folder, path.name), parameters, progress_bar=False, config=private
+            path, Path(folder, path.name), parameters, progress_bar=False, config=config
         )
     for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
         if (text := output.get("data", {}).get("text/markdown", "")).startswith(UNSUPPORTED):

@@ -99,7 +99,7 @@ def measure(model: nn.Module, box: Any) -> dict[str, Any]:
         "edges": edges,
         "lower bound": distinct_lines(decision) if two else np.nan,
         "tiles": len(results[0].linear_regions()),
-        "tiles, edges kept": len(results[1].linear_regions()),
+        "tiles, creases kept": len(results[1].linear_regions()),
         "parameters before": sum(own.numel() for own in model.parameters()),
         "parameters after": sum(own.numel() for own in small.parameters()),
         "looser bound": distinct_lines(decision, NEARLY_SAME_LINE) if two else np.nan,

@@ -60,11 +60,13 @@ def enclosed(triangles: Floats) -> float:
     return abs(np.linalg.det(triangles).sum()) / 6
 
 
-def cells_and_vertices(inputs: int, width: int, seed: int) -> tuple[int, int]:
-    """Of a random network with two hidden layers, on [-1, 1]^inputs."""
+def cells_and_vertices(inputs: int, width: int, seed: int) -> tuple[int, int, float]:
+    """And the mean corners of a cell, for a random network of two layers on [-1, 1]^inputs."""
     model = random_network([width] * 2, seed, inputs=inputs)
     if inputs == 1:
         knots = len(hs.skelex_line(model, -1, 1).knots)
-        return knots - 1, knots
+        return knots - 1, knots, 2
     mesh = hs.skelex(model, [(-1, 1)] * inputs, progress=False).mesh
-    return len(mesh), len(np.unique(mesh.points, axis=0))
+    sides, rings = len(mesh.corners) / len(mesh), (len(mesh.offsets) - 1) / len(mesh)
+    corners = sides if inputs == 2 else 2 + sides / 2 - rings  # by Euler's formula
+    return len(mesh), len(np.unique(mesh.points, axis=0)), corners

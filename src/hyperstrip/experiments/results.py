@@ -232,13 +232,11 @@ class Results:
         runs = runs[runs["status"] != "missing"]
         if runs.empty:
             raise HyperstripError("there is no run to draw yet")
-        if not parsing.flag(curves, "curves"):
-            return drawing.draw_panels(runs, levels[:-1], drawing.draw_dots, ax)
-        records = [*self.records, *self.from_book]
-        histories = [[e["test_accuracy"] for e in records[row].history] for row in runs.index]
-        return drawing.draw_panels(
-            runs.assign(curve=histories), levels[:-1], drawing.draw_curves, ax
-        )
+        if curves := parsing.flag(curves, "curves"):
+            records = [*self.records, *self.from_book]
+            histories = [[e["test_accuracy"] for e in records[row].history] for row in runs.index]
+            runs = runs.assign(curve=histories)
+        return drawing.draw_panels(runs, levels[:-1], curves, ax)
 
 
 def runs_frame(records: Iterable[Record], target: float | None = None) -> pd.DataFrame:

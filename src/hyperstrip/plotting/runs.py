@@ -2,7 +2,6 @@
 
 import itertools
 import textwrap
-from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -18,12 +17,7 @@ _OTHER_COLOURS = ("#882255", "#999933", "#332288", "#CC6677", "#44AA99", "#AA449
 _MOST_PANELS = 60
 
 
-def draw_panels(
-    runs: pd.DataFrame,
-    settings: list[str],
-    draw: Callable[[pd.DataFrame, list[str], Axes], None],
-    ax: Axes | None,
-) -> Axes:
+def draw_panels(runs: pd.DataFrame, settings: list[str], curves: bool, ax: Axes | None) -> Axes:
     """A panel for each combination of the settings that vary, unless all must share `ax`."""
     others = [name for name in runs["activation"].unique() if name not in LOOKS]
     colours = dict(zip(others, itertools.cycle(_OTHER_COLOURS)))
@@ -36,7 +30,7 @@ def draw_panels(
         theirs = runs["from"].eq("book").groupby(labels).transform("all")
         labels = labels.mask(theirs, labels + " (book)")
     runs = runs.assign(label=labels, colour=runs["activation"].map(colours))
-    order = list(labels.unique())
+    order, draw = list(labels.unique()), _draw_curves if curves else _draw_dots
     if ax:
         draw(runs, order, ax)
         return ax
@@ -47,7 +41,7 @@ def draw_panels(
         )
     columns = min(count, 2 if count == 4 else 3)
     rows = -(-count // columns)
-    height = 2.6 if draw is draw_curves else 0.9 + 0.35 * len(order)
+    height = 2.6 if curves else 0.9 + 0.35 * len(order)
     size = max(WIDTH, 1.5 + 2.6 * columns), 0.4 + rows * height
     figure = plt.figure(figsize=size, layout="constrained")
     axes = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
@@ -63,7 +57,7 @@ def draw_panels(
     return axes[0]
 
 
-def draw_dots(runs: pd.DataFrame, order: list[str], ax: Axes) -> None:
+def _draw_dots(runs: pd.DataFrame, order: list[str], ax: Axes) -> None:
     """A row of dots for each label, over their mean and its interval."""
     for label, own in runs.groupby("label"):
         place, look = order.index(label), {"color": own["colour"].iloc[0], "alpha": 0.7}
@@ -80,7 +74,7 @@ def draw_dots(runs: pd.DataFrame, order: list[str], ax: Axes) -> None:
     ax.grid(axis="x", alpha=0.4)
 
 
-def draw_curves(runs: pd.DataFrame, order: list[str], ax: Axes) -> None:
+def _draw_curves(runs: pd.DataFrame, order: list[str], ax: Axes) -> None:
     """A run that diverged keeps the accuracy at which it stopped, as in the tables."""
     lines, dashes = {}, {tint: itertools.cycle(["-", "--", ":", "-."]) for tint in runs["colour"]}
     for label, own in runs.groupby("label", sort=False):
