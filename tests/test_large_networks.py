@@ -18,7 +18,7 @@ from models import (
 from networks import UNIT, sample
 
 import hyperstrip as hs
-from hyperstrip.geometry.skelex import skeleton as skeletons
+from hyperstrip.geometry.skelex import limits
 from hyperstrip.support import progress
 from hyperstrip_book.toy import random_network
 
@@ -32,15 +32,23 @@ def test_the_books_cnn():
 def test_restricting_a_network_to_its_window_changes_no_cell(monkeypatch):
     arguments = {"model": books_cnn(), "box": UNIT, "plane": pixels(0.01)}
     small = hs.skelex(**arguments)
-    monkeypatch.setattr(skeletons, "restrict", lambda network: network)
+    monkeypatch.setattr(limits, "restrict", lambda network: network)
     whole = hs.skelex(**arguments)
     assert small.maps.network.cost < whole.maps.network.cost / 100
     assert len(small.cells) == len(whole.cells) > 30
     assert len(small.linear_regions()) == len(whole.linear_regions())
 
 
+def cut_only_windows(monkeypatch):
+    def cut(*arguments, square, engine=limits.activation_regions, **options):
+        assert square is not limits.SQUARE
+        return engine(*arguments, square=square, **options)
+
+    monkeypatch.setattr(limits, "activation_regions", cut)
+
+
 def test_a_whole_plane_is_refused_without_making_its_cells(monkeypatch):
-    monkeypatch.setattr(skeletons, "activation_regions", None)
+    cut_only_windows(monkeypatch)
     with pytest.raises(hs.HyperstripError, match="max_cells = 5,000,000 .* smaller box"):
         hs.skelex(books_cnn(), UNIT, plane=pixels(40))
 
@@ -76,7 +84,7 @@ def test_a_box_with_a_few_times_too_many_cells_is_refused_without_making_them(mo
         layer.weight /= spread[:, None]
         layer.bias.sub_(mean).div_(spread)
         x = layer(x).relu()
-    monkeypatch.setattr(skeletons, "activation_regions", None)
+    cut_only_windows(monkeypatch)
     with pytest.raises(hs.HyperstripError, match="max_cells = 5,000,000"):
         hs.skelex(model, ((-3, 3), (-3, 3)))
 

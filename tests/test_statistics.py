@@ -70,7 +70,6 @@ def test_four_runs_decide_nothing():
         (["undecided"], True, "inconclusive"),
         (["higher", "pending"], True, "not tested"),
         ([], True, "not tested"),
-        ([], True, "inconclusive"),
     ],
 )
 def test_the_verdict_rule(outcomes, same_setup, expected):

@@ -16,7 +16,13 @@ import hyperstrip as hs
 from hyperstrip.read.importing import Model
 from hyperstrip.support.arrays import Floats, Ints
 
-_SHORT = {ArrayLike: "ArrayLike", Floats: "ndarray", Ints: "ndarray", Model: "Model"}
+_SHORT: dict[Any, str] = {
+    ArrayLike: "ArrayLike",
+    Floats: "ndarray",
+    Ints: "ndarray",
+    Model: "Model",
+}
+_SHORT[dict[str, Any]] = "dict"
 
 
 def _shorten(text: str | None) -> str | None:
@@ -33,9 +39,9 @@ def _in_signature(app: Sphinx, *arguments: Any) -> tuple[str | None, str | None]
 
 def _in_attributes(app: Sphinx, tree: Any) -> None:
     for annotation in tree.findall(addnodes.desc_annotation):
-        if annotation.astext().startswith(": ndarray["):
+        if re.match(r": [\w.]*ndarray", annotation.astext()):
             annotation.children[:] = [nodes.Text(": ndarray")]
-        elif annotation.astext() == ": Any":
+        elif re.fullmatch(r": [\w.]*Any", annotation.astext()):
             annotation.children.clear()
 
 

@@ -14,7 +14,7 @@ function fitTables() {
     const squeezed = room > 0 && [...table.querySelectorAll("td")].some(cramped)
     table.classList.toggle("cards", squeezed || table.scrollWidth > room + 1)
     // A formula cannot wrap, so it shrinks.
-    for (const formula of table.querySelectorAll(".math:has(mjx-container)")) {
+    for (const formula of table.querySelectorAll("td .math:has(mjx-math)")) {
       formula.style.fontSize = ""
       const free = formula.closest("td").clientWidth - 24
       const needed = formula.querySelector("mjx-math").getBoundingClientRect().width

@@ -95,8 +95,10 @@ class Plane:
         >>> import hyperstrip as hs
         >>> row = {"age": 30, "height": 170, "weight": 65}
         >>> plane = hs.Plane.of_features(row, "weight", "age")
-        >>> plane.names, plane.embed([[80, 50]]).tolist()
-        (('weight', 'age'), [[50.0, 170.0, 80.0]])
+        >>> plane.names
+        ('weight', 'age')
+        >>> plane.embed([[80, 50]]).tolist()
+        [[50.0, 170.0, 80.0]]
         """
         row = one_row(row, "row")
         features = names_in(row)

@@ -41,6 +41,7 @@ MANY_CELLS = 60_000
 # From this many classes on, colours cannot be told apart.
 _MANY_CLASSES = 8
 _ROOM_FOR_A_NAME = 0.018  # half of its height, as a share of the side
+_SAMPLES_ROOM = np.array([[-0.03, -0.03], [0.22, 0.08]])  # for its mark and its label, likewise
 # Agg is slow on very long paths, and overflows at last.
 _SEGMENTS_A_PATH = 5_000
 #: From the bottom up. All lie below matplotlib's defaults, so what a user adds lies on top.
@@ -193,8 +194,12 @@ def draw_decision(
     names: Sequence[str],
     colours: Mapping[int, Any],
     data: tuple[Floats, Ints],
+    samples: Floats | None,
 ) -> None:
-    """The classes' polygons, with a key. data is points and their classes, or -1 for none."""
+    """The classes' polygons, with a key. data is points and their classes, or -1 for none.
+
+    Names keep clear of the samples that a plane runs through.
+    """
     points, labels = data
     for label, polygon in polygons.items():
         fill(
@@ -225,13 +230,18 @@ def draw_decision(
     if len(shown) > LONGEST_LEGEND:
         add_key(ax, f"and {len(shown) - LONGEST_LEGEND:,} more", gid="class", linestyle="none")
     if len(shown) >= _MANY_CLASSES:
-        _name_regions(ax, polygons, names)
+        _name_regions(ax, polygons, names, np.empty((0, 2)) if samples is None else samples)
 
 
-def _name_regions(ax: Axes, polygons: Mapping[int, Any], names: Sequence[str]) -> None:
+def _name_regions(
+    ax: Axes, polygons: Mapping[int, Any], names: Sequence[str], samples: Floats
+) -> None:
     """Name each piece that has room. A class with no such piece gets a pointer."""
     low, high = shapely.total_bounds([*polygons.values()]).reshape(2, 2)
     sides = high - low
+    taken = shapely.union_all(
+        shapely.box(*(samples[:, None] + sides * _SAMPLES_ROOM).reshape(-1, 4).T)
+    )
     style: dict[str, Any] = {"ha": "center", "va": "center", "size": 8, "color": INK}
     style["zorder"] = NAMES
     for label, polygon in polygons.items():
@@ -239,8 +249,11 @@ def _name_regions(ax: Axes, polygons: Mapping[int, Any], names: Sequence[str]) -
         large = [part for part in parts[1:] if part.area > 0.002 * sides.prod()]
         texts = []
         for part in [*large, parts[0]]:
+            free = part.difference(taken)
             for angle in (0, 90):
-                at, room = roomiest(part, names[label], sides, upright=bool(angle))
+                at, room = roomiest(
+                    part if free.is_empty else free, names[label], sides, upright=bool(angle)
+                )
                 if room > _ROOM_FOR_A_NAME:
                     texts.append(ax.annotate("", tuple(at), rotation=angle, **style))
                     break

@@ -264,7 +264,8 @@ class Decision(Result):
         if len(labels) != len(points):
             raise HyperstripError(f"X has {len(points)} points, but y has {len(labels)} labels")
         ax = maps.axes(ax)
-        maps.draw_decision(ax, self.polygons, self.boundary, known, colours, (points, labels))
+        data, samples = (points, labels), self.plane.samples if self.plane else None
+        maps.draw_decision(ax, self.polygons, self.boundary, known, colours, data, samples)
         if not self.complete:
             maps.note(ax, UNPROVED)
         return maps.frame_plane(ax, self.box, self.plane)

@@ -87,11 +87,8 @@ def _judge(program: Any, layout: Any, work: Any, places: Any, ranges: Any, label
 @compiled
 def _classes(points: Any, corners: Any, starts: Any, labels: Any, counts: Any) -> Any:
     """Settled tiles overlap, so those around one cell all have one class."""
-    classes, first, stop = (
-        np.empty(len(starts) - 1, np.int64),
-        np.empty(3, np.int64),
-        np.empty(3, np.int64),
-    )
+    classes = np.empty(len(starts) - 1, np.int64)
+    first, stop = np.empty((2, 3), np.int64)
     for cell in range(len(classes)):
         low, high = extent(points, corners, starts[cell], starts[cell + 1])
         for axis in range(3):

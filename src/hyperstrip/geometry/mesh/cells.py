@@ -110,11 +110,9 @@ def concatenate(meshes: Sequence[Mesh]) -> Mesh:
     for mesh in meshes:  # in place, since these are the largest arrays that there are
         corners[corner : corner + len(mesh.corners)] += vertex
         offsets[ring + 1 : ring + len(mesh.offsets)] += corner
-        vertex, corner, ring = (
-            vertex + len(mesh.points),
-            corner + len(mesh.corners),
-            ring + len(mesh),
-        )
+        vertex += len(mesh.points)
+        corner += len(mesh.corners)
+        ring += len(mesh)
     points = np.concatenate([mesh.points for mesh in meshes])
     return Mesh(points, np.concatenate([mesh.values for mesh in meshes]), corners, offsets)
 

@@ -32,7 +32,8 @@ from hyperstrip.support.progress import bar
 SQUARE = np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
 _BATCH_BYTES = 2**21  # of vertex values; about what a processor's cache holds
 _TURN_SECONDS = 0.03  # between two checks of the cell limit, the progress bar and Ctrl-C
-_WORK_A_PAUSE = 50  # counting the cells takes ever longer, so it is done ever more rarely
+#: Counting the cells takes ever longer, so it is done ever more rarely, down to once a second.
+_WORK_A_PAUSE, _LONGEST_WORK = 50, 1
 
 
 class _Room(NamedTuple):
@@ -162,7 +163,7 @@ class _Engine:
             while pending or running:
                 if (now := time.monotonic()) >= pause:
                     yield
-                    pause = now + _WORK_A_PAUSE * (time.monotonic() - now)
+                    pause = now + min(_WORK_A_PAUSE * (time.monotonic() - now), _LONGEST_WORK)
                 if threads == 1:
                     results = [self._take_turn([pending.pop()])]
                 else:
@@ -186,9 +187,8 @@ class _Engine:
             batch = stack.pop()
             if batch.stage == len(self.route) - 1:
                 mesh = self._finish(batch)
-                finished.append(
-                    replace(batch, mesh=self.sieve(mesh, True)[0] if self.sieve else mesh)
-                )
+                kept = self.sieve(mesh, True)[0] if self.sieve else mesh
+                finished.append(replace(batch, mesh=kept))
                 continue
             if self.sieve and not batch.arrived:
                 kept, left = self.sieve(batch.mesh, False)
@@ -217,9 +217,8 @@ class _Engine:
         else:
             errors = rounding.value_errors(self.network) if self.bounds is None else None
             stage.advance(before, rows, out=values[: len(rows)], errors=errors)
-        return replace(
-            mesh, points=points, values=values.reshape(capacity, -1), corners=corners
-        ), len(rows)
+        flat = values.reshape(capacity, -1)
+        return replace(mesh, points=points, values=flat, corners=corners), len(rows)
 
     def _finish(self, batch: _Batch) -> Mesh:
         mesh, used = self._arrive(batch, spare=False)
@@ -234,10 +233,8 @@ class _Engine:
         mesh, used = self._arrive(batch, spare=True)
         depth, bend = batch.stage, self.route[batch.stage].next_bend
         assert bend is not None
-        bounds, room = (
-            None if self.bounds is None else self.bounds[depth],
-            _ROOM[self.network.dimensions],
-        )
+        bounds = None if self.bounds is None else self.bounds[depth]
+        room = _ROOM[self.network.dimensions]
         mesh, parents, finished, doubt = cut_cells(mesh, used, bend.breakpoints, bounds)
         if doubt:
             raise _Doubt

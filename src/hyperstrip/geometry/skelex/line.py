@@ -70,8 +70,10 @@ def skelex_line(
     >>> import hyperstrip as hs
     >>> from torch import nn
     >>> line = hs.skelex_line(nn.ReLU(), [3, -1], [-1, 3])
-    >>> line.knots.tolist(), line.changes
-    ([0.0, 0.25, 0.75, 1.0], ((0.5, 0, 1),))
+    >>> line.knots.tolist()
+    [0.0, 0.25, 0.75, 1.0]
+    >>> line.changes
+    ((0.5, 0, 1),)
     """
     threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
     limit = parsing.count(max_pieces, "max_pieces")

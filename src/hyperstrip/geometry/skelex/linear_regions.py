@@ -81,10 +81,8 @@ class Tessellation:
     @cached_property
     def neighbours(self) -> Ints:
         """Shape (2, edges): the two tiles at each of the edges."""
-        own, other = (
-            self.tile_of_cell[self.mesh.cell_of_corner],
-            self.mesh.across(self.tile_of_cell),
-        )
+        own = self.tile_of_cell[self.mesh.cell_of_corner]
+        other = self.mesh.across(self.tile_of_cell)
         return np.stack([own, other])[:, other > own]
 
     def image_of(self, values: Floats) -> Floats:

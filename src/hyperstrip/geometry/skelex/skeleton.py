@@ -205,10 +205,8 @@ class Skeleton(Result):
         """
         from hyperstrip.plotting import maps  # matplotlib is slow to import
 
-        by, single = (
-            by if by is None else parsing.choice(by, "by", ("layer", "slope")),
-            self.outputs == 1,
-        )
+        by = by if by is None else parsing.choice(by, "by", ("layer", "slope"))
+        single = self.outputs == 1
         if isinstance(output, str):
             output = position(output, "output", self.maps.head, None if single else self.names)
         tiles = self.cells if by == "layer" and output is None else self.linear_regions(output)

@@ -42,16 +42,8 @@ def cut(
 
     total = len(corners) + len(offsets)
     room = 4 * total + _CORNERS_A_VERTEX * (capacity - used)
-    stack, above, below = (
-        np.empty(room, np.int32),
-        np.empty(room, np.int32),
-        np.empty(room, np.int32),
-    )
-    ring, signs, rim = (
-        np.empty(room, np.int32),
-        np.empty(room, np.int8),
-        np.empty((room, 2), np.int32),
-    )
+    stack, above, below, ring = np.empty((4, room), np.int32)
+    signs, rim = np.empty(room, np.int8), np.empty((room, 2), np.int32)
     starts, parents = np.empty(room // 4, np.int64), np.empty(room // 4, np.int64)
     out_corners, out_offsets = np.empty(room, np.int32), np.empty(room // 4 + 1, np.int64)
     out_faces = np.empty(room // 4 + 1, np.int64)
