@@ -12,10 +12,11 @@ import numpy as np
 from hyperstrip.support.compiling import compiled, inner, trailing_zeros
 
 _u = np.uint64  # unsigned indices need no wrap-around check, so their loops vectorise
+_NEWEST, _OLDER, _FAR_END = range(3)
 
 
 @inner
-def snap(values: Any, vertex: int, breakpoints: Any) -> None:
+def _snap(values: Any, vertex: int, breakpoints: Any) -> None:
     """Put each value that is within its own error of a breakpoint exactly on the nearest."""
     row, width = _u(vertex), _u(values.shape[1] // 3)
     for j in range(_u(breakpoints.shape[1])):
@@ -28,11 +29,16 @@ def snap(values: Any, vertex: int, breakpoints: Any) -> None:
 
 
 @inner
-def mark_sides(values: Any, vertex: int, breakpoints: Any, bounds: Any, sides: Any) -> bool:
+def mark_sides(
+    values: Any, vertex: int, breakpoints: Any, bounds: Any, sides: Any, local: bool
+) -> bool:
     """Set one bit for each neuron: above (side 0) or below (1) each breakpoint.
 
-    Returns whether some value is within its bound of a breakpoint, but not on it.
+    If `local`, the values are snapped first. Returns whether some value is within its bound of a
+    breakpoint, but not on it.
     """
+    if local:
+        _snap(values, vertex, breakpoints)
     width, word, doubt = breakpoints.shape[1], 0, _u(0)
     for b in range(len(breakpoints)):
         for start in range(0, width, 64):
@@ -69,6 +75,22 @@ def side_of(sides: Any, vertex: int, bit: int) -> int:
 
 
 @inner
+def vertex_on_edge(splits: Any, low: int, high: int, unused: int) -> int:
+    """The vertex that a neighbour has made on this edge. If there is none, `unused` is entered.
+
+    splits starts as (3, vertices) of -1. It links, for each vertex, those made on its edges.
+    """
+    vertex = splits[_NEWEST, low]
+    while vertex >= 0:
+        if splits[_FAR_END, vertex] == high:
+            return vertex
+        vertex = splits[_OLDER, vertex]
+    splits[_OLDER, unused], splits[_FAR_END, unused] = splits[_NEWEST, low], high
+    splits[_NEWEST, low] = unused
+    return unused
+
+
+@inner
 def chord(signs: Any, size: int) -> tuple[int, int]:
     """Two zeros of the ring, with only non-negative vertices from the first to the second."""
     first = 0
@@ -101,9 +123,7 @@ def cut(
     capacity, words, doubt = len(values), (breakpoints.shape[1] + 63) // 64, False
     sides = np.empty((capacity, words * len(breakpoints), 2), np.uint64)
     for vertex in range(used):
-        if local:
-            snap(values, vertex, breakpoints)
-        doubt |= mark_sides(values, vertex, breakpoints, bounds, sides)
+        doubt |= mark_sides(values, vertex, breakpoints, bounds, sides, local)
 
     # A cut adds at most six corners: two new vertices in both pieces, and in the neighbours.
     room = len(corners) + 8 * (capacity - used)
@@ -111,8 +131,7 @@ def cut(
     starts = np.empty(room // 3 + 2, np.int64)
     out_corners, out_offsets = np.empty(room, np.int64), np.zeros(room // 3 + 2, np.int64)
     parents = np.empty(room // 3 + 1, np.int64)
-    # For each vertex, a linked list of the vertices made on edges that start at it.
-    newest, older, far_end = np.full((3, capacity), -1, np.int64)
+    splits = np.full((3, capacity), -1, np.int64)
     total, made, finished = len(corners), 0, -1
 
     for parent in range(len(offsets) - 1):
@@ -141,16 +160,11 @@ def cut(
                 side = side_of(sides, b, bit)
                 if side * side_of(sides, a, bit) < 0:
                     low, high = (a, b) if side > 0 else (b, a)
-                    vertex = newest[low]
-                    while vertex >= 0 and far_end[vertex] != high:
-                        vertex = older[vertex]
-                    if vertex < 0:
-                        vertex, used = used, used + 1
-                        older[vertex], newest[low], far_end[vertex] = newest[low], vertex, high
+                    vertex = vertex_on_edge(splits, low, high, used)
+                    if vertex == used:
+                        used += 1
                         interpolate(points, values, low, high, neuron, point, vertex)
-                        if local:
-                            snap(values, vertex, breakpoints)
-                        doubt |= mark_sides(values, vertex, breakpoints, bounds, sides)
+                        doubt |= mark_sides(values, vertex, breakpoints, bounds, sides, local)
                     ring[size], signs[size] = vertex, 0
                     size += 1
                 ring[size], signs[size], a = b, side, b

@@ -13,7 +13,7 @@ from hyperstrip.geometry.skelex.cutting import (
     interpolate,
     mark_sides,
     side_of,
-    snap,
+    vertex_on_edge,
 )
 from hyperstrip.support.compiling import compiled, inner
 
@@ -36,9 +36,7 @@ def cut(
     end_of_face = capacity  # on the stack; as a vertex it lies on neither side of anything
     sides[end_of_face] = 0
     for vertex in range(used):
-        if local:
-            snap(values, vertex, breakpoints)
-        doubt |= mark_sides(values, vertex, breakpoints, bounds, sides)
+        doubt |= mark_sides(values, vertex, breakpoints, bounds, sides, local)
 
     total = len(corners) + len(offsets)
     room = 4 * total + _CORNERS_A_VERTEX * (capacity - used)
@@ -48,8 +46,7 @@ def cut(
     out_corners, out_offsets = np.empty(room, np.int32), np.empty(room // 4 + 1, np.int64)
     out_faces = np.empty(room // 4 + 1, np.int64)
     out_offsets[0] = out_faces[0] = written = rings = made = 0
-    # For each vertex, a linked list of the vertices made on edges that start at it.
-    newest, older, far_end = np.full((3, capacity), -1, np.int32)
+    splits = np.full((3, capacity), -1, np.int32)
     finished = -1
 
     for parent in range(len(faces) - 1):
@@ -96,17 +93,13 @@ def cut(
                         side = side_of(sides, b, bit)
                         if side * before < 0:
                             low, high = (a, b) if side > 0 else (b, a)
-                            vertex = newest[low]
-                            while vertex >= 0 and far_end[vertex] != high:
-                                vertex = older[vertex]
-                            if vertex < 0:
-                                vertex, used = used, used + 1
-                                older[vertex], newest[low] = newest[low], vertex
-                                far_end[vertex] = high
+                            vertex = vertex_on_edge(splits, low, high, used)
+                            if vertex == used:
+                                used += 1
                                 interpolate(points, values, low, high, neuron, point, vertex)
-                                if local:
-                                    snap(values, vertex, breakpoints)
-                                doubt |= mark_sides(values, vertex, breakpoints, bounds, sides)
+                                doubt |= mark_sides(
+                                    values, vertex, breakpoints, bounds, sides, local
+                                )
                             ring[size], signs[size], size = vertex, 0, size + 1
                         ring[size], signs[size], size = b, side, size + 1
                         a, before = b, side
