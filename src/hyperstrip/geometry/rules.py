@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from hyperstrip.errors import HyperstripError
+from hyperstrip.geometry.mesh.cells import AnyMesh
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Head, Linear
 from hyperstrip.read.importing import Imported, Samples
@@ -64,6 +65,9 @@ class Rule:
 
     def scores(self, outputs: Floats, errors: Floats) -> tuple[Floats, Floats]:
         return self.linear(outputs) + self.bias, self.spread(errors) + rounding.floor(self._step(0))
+
+    def on_mesh(self, mesh: AnyMesh) -> AnyMesh:
+        return replace(mesh, values=np.hstack(self.scores(*np.hsplit(mesh.values, 2))))
 
     def on_samples(self, samples: Samples) -> Samples:
         return Samples(samples.points, *self.scores(samples.outputs, samples.errors))

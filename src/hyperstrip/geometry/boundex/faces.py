@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hyperstrip.geometry import checks
+from hyperstrip.geometry.boundex.membership import with_all_classes
 from hyperstrip.geometry.mesh.cells import Mesh, concatenate
 from hyperstrip.geometry.mesh.polyhedra import Polyhedra, on_walls, walls_at
 from hyperstrip.geometry.skelex.activation_regions import cut_cells
@@ -50,9 +51,7 @@ def digest(cells: Polyhedra, labels: Ints, samples: Samples, scored: bool) -> Di
 
 def decide(cells: Polyhedra, samples: Samples) -> Digest:
     """The cells' values are the outputs, and then their errors."""
-    cells = replace(
-        cells, values=np.hstack([checks.as_scores(own) for own in np.hsplit(cells.values, 2)])
-    )
+    cells = with_all_classes(cells)
     winners = _clear_winners(cells.values)[cells.corners]
     least, most = (f.reduceat(winners, cells.starts[:-1]) for f in (np.minimum, np.maximum))
     labels = np.where(least == most, least, -1)
@@ -135,7 +134,7 @@ def triangulate(whole: Digest) -> tuple[Floats, Ints, Ints]:
 
 
 def distinct(points: Floats) -> tuple[Floats, Ints]:
-    """The different points, and each point's place among them."""
+    """The different points, and each one's place among them. np.unique is slower on rows."""
     order = np.lexsort(points.T)
     new = np.append(True, np.diff(points[order], axis=0).any(1))[: len(points)]
     places = np.empty(len(points), np.int64)

@@ -13,7 +13,7 @@ import shapely
 
 from hyperstrip.geometry import checks
 from hyperstrip.geometry.domain import Box
-from hyperstrip.geometry.mesh.cells import Mesh
+from hyperstrip.geometry.mesh.cells import AnyMesh, Mesh
 from hyperstrip.geometry.mesh.repair import repair
 from hyperstrip.geometry.skelex.cutting import chord
 from hyperstrip.geometry.skelex.skeleton import Skeleton
@@ -43,7 +43,7 @@ class Partition:
         return labels
 
 
-def with_all_classes(mesh: Mesh) -> Mesh:
+def with_all_classes(mesh: AnyMesh) -> AnyMesh:
     """A single output is class 1's score, so this adds class 0's, which is zero with no error."""
     single = mesh.values.shape[1] == 2
     return replace(mesh, values=np.insert(mesh.values, [0, 1], 0, axis=1)) if single else mesh

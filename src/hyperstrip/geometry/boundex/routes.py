@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import checks
 from hyperstrip.geometry.boundex.following import follow_boundary
@@ -45,9 +43,8 @@ class Found(NamedTuple):
 
 def from_skeleton(skeleton: Skeleton, rule: Rule | None = None) -> Found:
     if rule:
-        values = np.hstack(rule.scores(*np.hsplit(skeleton.mesh.values, 2)))
         maps = ScoreMaps(rule.head, skeleton.domain, skeleton.maps.areas, skeleton.maps, rule)
-        mesh, samples = replace(skeleton.mesh, values=values), rule.on_samples(skeleton.samples)
+        mesh, samples = rule.on_mesh(skeleton.mesh), rule.on_samples(skeleton.samples)
         skeleton = replace(skeleton, mesh=mesh, maps=maps, samples=samples)
     partition = partition_of(skeleton)
     return Found(partition, partial(margins_of_cells, skeleton.mesh, skeleton.maps, partition))

@@ -3,7 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +44,7 @@ def surface_of_solid(solid: Solid, rule: Rule | None, effort: Effort) -> "Surfac
     def decide(first: int) -> faces.Digest:
         cells = mesh.part(first, min(first + _BATCH, len(mesh)))
         cells = cells.select(np.ones(len(cells), bool))
-        if rule:
-            cells = replace(cells, values=np.hstack(rule.scores(*np.hsplit(cells.values, 2))))
-        return faces.decide(cells, samples)
+        return faces.decide(rule.on_mesh(cells) if rule else cells, samples)
 
     with ExitStack() as stack:
         stack.callback((pool := ThreadPoolExecutor(effort.threads)).shutdown, cancel_futures=True)

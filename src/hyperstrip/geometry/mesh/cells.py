@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import shapely
@@ -101,6 +101,9 @@ class Mesh:
         first_edges = shapely.get_coordinates(faces)[first] + 0.0
         found = np.array([label_left_of.get(bytes(edge), -1) for edge in first_edges], np.int64)
         return faces[found >= 0], found[found >= 0]
+
+
+AnyMesh = TypeVar("AnyMesh", bound=Mesh)
 
 
 def concatenate(meshes: Sequence[Mesh]) -> Mesh:
