@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ import wine
 from torch import nn
 
 import hyperstrip as hs
+from hyperstrip.experiments import hardware
 from hyperstrip_book import real_tables, width_protocol, width_training
 from hyperstrip_book.real_tables import RealTable, load_table
 from hyperstrip_book.width_protocol import ACTIVATIONS, Protocol
@@ -77,6 +79,8 @@ def test_the_whole_protocol(published, tmp_path):
     asked = SimpleNamespace(**vars(p) | {"retrain": True}, download=True, device="cpu", jobs=1)
     runs = width_training.load_widths(asked, SHORT)
     assert runs.equals(width_training.load_widths(p)) and len(runs) == 2 * 7 * 5
+    origins = json.loads((tmp_path / "results/widths.json").read_text())
+    assert origins == {"wine": hardware.provenance(torch.device("cpu"))}
     assert runs.query("width == 4")["test_accuracy"].mean() > 0.9
     assert width_protocol.nonlinear_gain(runs)["wine"] < width_protocol.NONLINEAR
     pair = "cone", "relu"

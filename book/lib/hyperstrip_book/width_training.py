@@ -1,5 +1,6 @@
 """Train the networks of `width_protocol`: all those of one table and width side by side."""
 
+import json
 import math
 from functools import partial
 from types import SimpleNamespace
@@ -146,7 +147,10 @@ def study_table(name: str, table: RealTable, protocol: Protocol, device: str) ->
 
 
 def load_widths(p: SimpleNamespace, protocol: Protocol = PROTOCOL) -> pd.DataFrame:
-    """The chosen runs of those `p.datasets` that are done. `retrain` does the others."""
+    """The chosen runs of those `p.datasets` that are done. `retrain` does the others.
+
+    Beside the runs, widths.json says for each table which code and machine trained it.
+    """
     path = (own_folder(p) or BOOK_DATA) / "results" / "widths.csv"
     done = [pd.read_csv(path)] if path.exists() else []
     owed = [name for name in p.datasets if not done or name not in set(done[0]["table"])]
@@ -155,8 +159,13 @@ def load_widths(p: SimpleNamespace, protocol: Protocol = PROTOCOL) -> pd.DataFra
     if owed and p.retrain:
         tables = [load_table(name, data_folder(p.data_dir), p.download) for name in owed]
         study = partial(study_table, protocol=protocol, device=p.device)
+        here, notes = hardware.provenance(hardware.find_device(p.device)), path.with_suffix(".json")
+        origins = json.loads(notes.read_bytes()) if notes.exists() else {}
         with ProcessPoolExecutor(p.jobs) as pool:
-            for runs in tqdm(pool.map(study, owed, tables), total=len(owed), unit="table"):
+            studies = tqdm(pool.map(study, owed, tables), total=len(owed), unit="table")
+            for runs, name in zip(studies, owed, strict=True):
+                origins[name] = here
+                write_atomically(notes, json.dumps(origins, indent=1).encode())
                 done.append(runs)
                 text = pd.concat(done).to_csv(index=False, float_format="%.6g")
                 write_atomically(path, text.encode())
