@@ -1,7 +1,5 @@
 """The front page's picture: what a cone is, and what a skeleton is."""
 
-from types import SimpleNamespace
-
 import torch
 from matplotlib.figure import Figure
 from torch import nn
@@ -28,11 +26,7 @@ def draw_still(still: Figure) -> None:
         for (x, y), word in zip(places[name], ("positive", "not", "not"), strict=False):
             ax.text(x, y, word, size=13, ha="center", va="center", rotation=-26.6)
 
-    spiral, books = (
-        toy.spiral(),
-        SimpleNamespace(runs_dir=None, retrain=False, trials=1, first_seed=0),
-    )
-    (model,) = stored.load_networks(spiral, [10, 10], "relu", trained.SKELEX_RECIPE, books)
+    (model,) = stored.load_first_network(toy.spiral(), [10, 10], "relu", trained.SKELEX_RECIPE)
     skeleton = hs.skelex(model, ((-1, 1), (-1, 1)))
     figures.plot_decision(hs.boundex(skeleton), last, tiles=skeleton.cells)
     last.set_title("a skeleton", size=15)

@@ -1,7 +1,7 @@
 """The exact surface of the book's ring, which the reader can turn. See _static/turning.js."""
 
 import json
-from types import SimpleNamespace
+from functools import cache
 
 from matplotlib.figure import Figure
 
@@ -11,9 +11,10 @@ from hyperstrip_book import figures, stored, toy, trained
 STILL = "The exact surface of a network that has learned a ring, from above and from the side."
 
 
+@cache
 def _surface() -> hs.Surface:
-    ring, books = toy.torus(), SimpleNamespace(runs_dir=None, retrain=False, trials=1, first_seed=0)
-    (model,) = stored.load_networks(ring, [24, 24], "relu", trained.SHAPE_RECIPE, books)
+    ring = toy.torus()
+    (model,) = stored.load_first_network(ring, [24, 24], "relu", trained.SHAPE_RECIPE)
     return hs.boundex(model, ring.box)
 
 

@@ -27,6 +27,8 @@ from hyperstrip_book.trained import (
     train_ensemble,
 )
 
+_BOOK = SimpleNamespace(runs_dir=None, retrain=False)
+
 
 def own_folder(p: SimpleNamespace) -> Path | None:
     """The user's folder, or None to read the book's data, which is never written."""
@@ -83,6 +85,18 @@ def load_networks(
     trained = train_ensemble(data, hidden, activation, p.trials, recipe, p.device, first)
     save_ensemble(path, trained, hardware.provenance(hardware.find_device(p.device)))
     return trained
+
+
+def load_first_network(
+    data: ToyData,
+    hidden: Sequence[int],
+    activation: str,
+    recipe: Recipe,
+    p: SimpleNamespace = _BOOK,
+) -> Ensemble:
+    """The network of seed 0 alone, whatever the trials are. By default it is the book's."""
+    one = SimpleNamespace(**vars(p) | {"trials": 1, "first_seed": 0})
+    return load_networks(data, hidden, activation, recipe, one)
 
 
 def load_head(spec: RunSpec, p: SimpleNamespace) -> Head:
