@@ -116,6 +116,16 @@ def cifar10_follow_ups() -> dict[str, Family]:
     }
 
 
+def cifar10_strip_at_a_higher_rate() -> Family:
+    """Fixed once `cifar10_follow_ups` had been read, and before the identity ran at this rate.
+
+    Cone's lead over ReLU is largest there. The strip helps if Cone beats the identity. It gains
+    nothing if the identity beats Cone, or comes within MARGIN of it.
+    """
+    cone, identity = (_cifar(name, learning_rate=1e-3) for name in ("cone", "identity"))
+    return {"Cone − Identity, both at 1e-3": _less(cone, identity)}
+
+
 def imagenette_family(kind: str) -> Family:
     """For FRESH_SEEDS alone. The tuned rates are those that seeds 0 to 4 chose."""
     runs = {name: _nette(name, kind) for name in CONTENDERS}

@@ -27,9 +27,15 @@ def runs_of(family: Family, seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
     return _distinct(replace(run, seed=seed) for seed in seeds for run in runs)
 
 
-def cifar10_controls() -> list[RunSpec]:
-    families = declared.cifar10_families() | declared.cifar10_follow_ups()
-    return _distinct(run for family in families.values() for run in runs_of(family))
+def cifar10_comparisons() -> dict[str, Family]:
+    """The families of all three rounds of controls."""
+    last = {"strip at a higher rate": declared.cifar10_strip_at_a_higher_rate()}
+    return declared.cifar10_families() | declared.cifar10_follow_ups() | last
+
+
+def cifar10_controls(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
+    families = cifar10_comparisons().values()
+    return _distinct(run for family in families for run in runs_of(family, seeds))
 
 
 def gain_series(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
