@@ -12,12 +12,10 @@ from papermill import PapermillExecutionError
 from hyperstrip import HyperstripError
 from hyperstrip.cli import main
 from hyperstrip.experiments.records import read_record
-from hyperstrip.experiments.spec import grid
 from hyperstrip_book import prose
-from hyperstrip_book.declared import cifar10_families
 from hyperstrip_book.execution import execute_chapter
 from hyperstrip_book.parameters import PARAMETERS, changed_parameters, read_parameters
-from hyperstrip_book.plans import book_plan, runs_of
+from hyperstrip_book.plans import book_plan
 
 
 @pytest.mark.parametrize("name", CHAPTERS)
@@ -38,13 +36,10 @@ def test_a_stored_chapter_ran_cleanly_from_top_to_bottom(name):
         assert sum(output.output_type == "stream" for output in cell.outputs) <= 1
 
 
-def test_the_stored_records_open_and_hold_every_run_that_a_chapter_reads():
-    read_so_far = {*grid("cifar10"), *book_plan("imagenette")}
-    read_so_far |= {run for family in cifar10_families().values() for run in runs_of(family)}
-    for dataset in ("cifar10", "imagenette"):
-        specs = {read_record(path).spec for path in ROOT.glob(f"data/runs/{dataset}/*.json")}
-        assert {spec for spec in read_so_far if spec.dataset == dataset} <= specs
-        assert specs <= set(book_plan(dataset))
+@pytest.mark.parametrize("dataset", ["cifar10", "imagenette"])
+def test_the_stored_records_open_and_are_the_books_whole_plan(dataset):
+    specs = {read_record(path).spec for path in ROOT.glob(f"data/runs/{dataset}/*.json")}
+    assert specs == set(book_plan(dataset))
 
 
 def test_the_readmes_numbers_are_the_chapters():

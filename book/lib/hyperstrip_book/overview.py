@@ -1,5 +1,6 @@
 """The cones' leads under each control, side by side. This is a summary, and no further test."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import pandas as pd
 
 from hyperstrip.activations import LABELS
+from hyperstrip.experiments.records import Record
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip_book import declared, plans, stored, verdicts
+from hyperstrip_book import declared, verdicts
 
 
 def _contrasts(name: str) -> declared.Family:
@@ -16,28 +18,34 @@ def _contrasts(name: str) -> declared.Family:
         cone = RunSpec("cifar10", name, width, 0, **settings)
         return {cone: 1, replace(cone, activation=rival, trunk_activation="relu"): -1}
 
+    linear = RunSpec("cifar10", "identity", 10, 0, {} if name == "cone" else {"gain": 2})
+    clean, small = map(declared.imagenette_family, declared.FEATURES)
+    pair = f"{LABELS[name]} − ReLU"
     family = {
         "CIFAR-10": lead(),
         "… with 64 neurons": lead(width=64),
+        "… at 10 × the learning rate": lead(learning_rate=1e-3) if name == "cone" else None,
         "… without dropout": lead(dropout=0),
         "… over a linear layer": lead("identity"),
+        "… over a linear layer, with the cone's slope": {
+            RunSpec("cifar10", name, 10, 0): 1,
+            linear: -1,
+        },
         "… in every layer, with 64 neurons": lead(width=64, trunk_activation=name),
+        "Imagenette": clean[pair],
+        "… with inputs shrunk": small[pair],
+        "… with inputs shrunk, and rates tuned": small.get(f"{pair}, at tuned rates"),
     }
-    clean, small = map(declared.imagenette_family, declared.FEATURES)
-    pair = f"{LABELS[name]} − ReLU"
-    family |= {"Imagenette": clean[pair], "… with inputs shrunk": small[pair]}
-    tuned = small.get(f"{pair}, at tuned rates")
-    return family | ({"… with inputs shrunk, and rates tuned": tuned} if tuned else {})
+    return {label: contrast for label, contrast in family.items() if contrast}
 
 
-def leads(p: SimpleNamespace) -> dict[str, pd.DataFrame]:
-    """For each cone, a row for each control. Each is judged alone, with no correction."""
+def leads(records: Sequence[Record], p: SimpleNamespace) -> dict[str, pd.DataFrame]:
+    """For each cone, a row for each control that was run. Each is judged with no correction."""
     found = {}
     for name in verdicts.CONES:
         rows = []
         for label, contrast in _contrasts(name).items():
             seeds = p.seeds if next(iter(contrast)).dataset == "cifar10" else p.fresh_seeds
-            records = stored.load_records(plans.runs_of({label: contrast}, seeds), p)
             rows.append(verdicts.judge({label: contrast}, records, seeds))
         found[LABELS[name]] = pd.concat(rows)
     return found

@@ -20,6 +20,14 @@ STAND_INS: dict[str, tuple[str, int, dict[str, Any]]] = {
     "Parameterized-Cone, learned": ("parameterized-cone", 10, {"learnable": True}),
     "Generalized Cone, learned": ("generalized-cone", 10, {}),
 }
+#: Label -> (activation, options): how much of a negative value each one keeps, and then Cone.
+LEAKS: dict[str, tuple[str, dict[str, Any]]] = {
+    "ReLU (0)": ("relu", {}),
+    "Leaky ReLU (0.01)": ("leaky-relu", {}),
+    "Leaky ReLU (0.3)": ("leaky-relu", {"slope": 0.3}),
+    "Identity (1)": ("identity", {}),
+    "Cone (1)": ("cone", {}),
+}
 
 
 def runs_of(family: Family, seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
@@ -48,6 +56,15 @@ def stand_ins(scale: float, seeds: Sequence[int] = SEEDS) -> dict[RunSpec, str]:
     return {
         RunSpec("imagenette", activation, width, seed, options, feature_scale=scale): label
         for label, (activation, width, options) in STAND_INS.items()
+        for seed in seeds
+    }
+
+
+def leaks(seeds: Sequence[int] = SEEDS) -> dict[RunSpec, str]:
+    """Each run, with its label in LEAKS."""
+    return {
+        RunSpec("cifar10", activation, 10, seed, options): label
+        for label, (activation, options) in LEAKS.items()
         for seed in seeds
     }
 

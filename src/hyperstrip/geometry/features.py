@@ -55,7 +55,7 @@ def one_row(data: Any, what: str) -> Any:
     if not hasattr(data, "columns"):
         return data
     if len(data) != 1:
-        raise HyperstripError(f"{what} must be one row, such as X.iloc[0], not {len(data)}")
+        raise HyperstripError(f"{what} must be one row, such as X.iloc[[0]], not {len(data)}")
     row = [np.asarray(data[column])[0] for column in data.columns]  # each keeps its type
     return dict(zip(data.columns, row, strict=True)) if names_in(data) else row
 
