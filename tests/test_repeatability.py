@@ -260,4 +260,8 @@ def test_runs_that_a_user_stored_with_3105c9b_open_and_resume():
     (ended,) = hs.read_runs("ended").records
     (resumed,) = (own for own in hs.read_runs("runs").records if own.spec == ended.spec)
     assert resumed.provenance["commit"].startswith("3105c9b4bbb3 + ")
-    assert resumed.history == [pytest.approx(epoch, rel=1e-4) for epoch in ended.history]
+    # The bias before the batch norm gets only rounding error as its gradient, and Adam follows it.
+    # That cancels in training, but moves the test loss between builds of torch.
+    for loss, tolerance in (("train_loss", 2e-5), ("test_loss", 1e-3)):
+        ours, theirs = ([epoch[loss] for epoch in own.history] for own in (resumed, ended))
+        assert ours == pytest.approx(theirs, rel=tolerance)
