@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import json
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch import nn
 
 import hyperstrip as hs
 from hyperstrip.experiments import hardware
+from hyperstrip.support.files import BOOK_DATA
 from hyperstrip_book import real_tables, width_protocol, width_training
 from hyperstrip_book.real_tables import RealTable, load_table
 from hyperstrip_book.width_protocol import ACTIVATIONS, Protocol
@@ -110,3 +112,9 @@ def test_a_table_is_checked_by_its_sum(published, tmp_path):
     published.rename(tmp_path / "tables/wine/wine.tsv.gz")
     with pytest.raises(hs.HyperstripError, match="not the published file"):
         load_table("wine", tmp_path)
+
+
+def test_each_stored_table_names_the_code_and_machine_that_trained_it():
+    origins = json.loads((BOOK_DATA / "results/widths.json").read_text())
+    assert set(origins) == set(pd.read_csv(BOOK_DATA / "results/widths.csv")["table"])
+    assert all(re.fullmatch("[0-9a-f]{12}", own["commit"]) for own in origins.values())
