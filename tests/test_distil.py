@@ -22,7 +22,7 @@ from shapes import SHAPES, decision_of, zigzag
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.geometry.boundex import membership
+from hyperstrip.geometry.boundex import membership, seeds
 from hyperstrip.geometry.distil.distilling import edges_of, faces_of
 from hyperstrip_book.measures import distinct_lines
 from hyperstrip_book.toy import random_network
@@ -80,14 +80,15 @@ def test_holes_pieces_and_spirals(shape, seed):
 
 @pytest.mark.parametrize("network", ["1_1", "2_9"])
 def test_acas_xu(network):
-    """Its distilled network has millions of cells, so only windows of it get a skeleton."""
+    """Its distilled network takes minutes to map whole, so only windows of it get a skeleton."""
     path = public_network(f"ACASXU_run2a_{network}_batch_2000.onnx")
     plane = hs.Plane((0.15, 0, 0, 0.1, 0.1), (0.45, 0, 0, 0, 0), (0, 0.5, 0, 0, 0))
     decision = hs.boundex(hs.skelex(path, UNIT, plane=plane), rule="lowest")
     small = hs.distil(decision)
     left = differences(decision, hs.boundex(small, UNIT, probes=128))
+    probes = np.meshgrid(*seeds.ticks_of(128)[:, 1:-1])
     for island in [part for part in shapely.get_parts(left) if part.area > 1e-12]:
-        assert island.area < 1e-3  # the probes missed it
+        assert not shapely.contains_xy(island, *probes).any()  # so the walk could miss it
         window = np.reshape(island.bounds, (2, 2)).T
         found = differences(decision, hs.boundex(hs.skelex(small, window)))
         assert found.intersection(island.envelope).area < 1e-12
