@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
+import pandas as pd
 import pytest
 import torch
 from test_compare import TEST, TRAIN, command, compare, folder  # noqa: F401
@@ -260,8 +261,12 @@ def test_runs_that_a_user_stored_with_3105c9b_open_and_resume():
     (ended,) = hs.read_runs("ended").records
     (resumed,) = (own for own in hs.read_runs("runs").records if own.spec == ended.spec)
     assert resumed.provenance["commit"].startswith("3105c9b4bbb3 + ")
+    ours, theirs = (pd.DataFrame(own.history) for own in (resumed, ended))
     # The bias before the batch norm gets only rounding error as its gradient, and Adam follows it.
-    # That cancels in training, but moves the test loss between builds of torch.
-    for loss, tolerance in (("train_loss", 2e-5), ("test_loss", 1e-3)):
-        ours, theirs = ([epoch[loss] for epoch in own.history] for own in (resumed, ended))
-        assert ours == pytest.approx(theirs, rel=tolerance)
+    # That cancels in training, but between builds of torch it can turn one of the 30 test rows.
+    right = [(30 * own.pop("test_accuracy")).round() for own in (ours, theirs)]
+    assert (right[0] - right[1]).abs().max() <= 1
+    assert ours.to_dict("records") == [
+        pytest.approx(epoch, rel=1e-4) for epoch in theirs.to_dict("records")
+    ]
+    assert ours["train_loss"].tolist() == pytest.approx(theirs["train_loss"].tolist(), rel=2e-5)
