@@ -14,11 +14,15 @@ from hyperstrip_book import declared, verdicts
 
 
 def _contrasts(name: str) -> declared.Family:
-    def lead(rival: str = "relu", width: int = 10, **settings: Any) -> declared.Contrast:
+    def lead(
+        rival: str = "relu", width: int = 10, gain: float = 1, **settings: Any
+    ) -> declared.Contrast:
+        """The gain is the rival's."""
         cone = RunSpec("cifar10", name, width, 0, **settings)
-        return {cone: 1, replace(cone, activation=rival, trunk_activation="relu"): -1}
+        other = replace(cone, activation=rival, options={"gain": gain}, trunk_activation="relu")
+        return {cone: 1, other: -1}
 
-    linear = RunSpec("cifar10", "identity", 10, 0, {} if name == "cone" else {"gain": 2})
+    slope = 1 if name == "cone" else 2
     clean, small = map(declared.imagenette_family, declared.FEATURES)
     pair = f"{LABELS[name]} − ReLU"
     family = {
@@ -27,10 +31,7 @@ def _contrasts(name: str) -> declared.Family:
         "… at 10 × the learning rate": lead(learning_rate=1e-3) if name == "cone" else None,
         "… without dropout": lead(dropout=0),
         "… over a linear layer": lead("identity"),
-        "… over a linear layer, with the cone's slope": {
-            RunSpec("cifar10", name, 10, 0): 1,
-            linear: -1,
-        },
+        "… over a linear layer, with the cone's slope": lead("identity", gain=slope),
         "… in every layer, with 64 neurons": lead(width=64, trunk_activation=name),
         "Imagenette": clean[pair],
         "… with inputs shrunk": small[pair],

@@ -10,8 +10,11 @@ from hyperstrip.experiments.spec import SEEDS, RunSpec, grid
 from hyperstrip_book import declared
 from hyperstrip_book.declared import CONTENDERS, FEATURES, Family
 
-#: Label -> (activation, width, options): what stands in for Cone at width 10.
-STAND_INS: dict[str, tuple[str, int, dict[str, Any]]] = {
+#: Label -> (activation, width, options).
+Layers = dict[str, tuple[str, int, dict[str, Any]]]
+
+#: What stands in for Cone at width 10.
+STAND_INS: Layers = {
     **{LABELS[name]: (name, 10, {}) for name in (*TABLE_1, "identity", "abs")},
     "Leaky ReLU, slope 0.3": ("leaky-relu", 10, {"slope": 0.3}),
     "ReLU, width 20": ("relu", 20, {}),
@@ -20,13 +23,13 @@ STAND_INS: dict[str, tuple[str, int, dict[str, Any]]] = {
     "Parameterized-Cone, learned": ("parameterized-cone", 10, {"learnable": True}),
     "Generalized Cone, learned": ("generalized-cone", 10, {}),
 }
-#: Label -> (activation, options): how much of a negative value each one keeps, and then Cone.
-LEAKS: dict[str, tuple[str, dict[str, Any]]] = {
-    "ReLU (0)": ("relu", {}),
-    "Leaky ReLU (0.01)": ("leaky-relu", {}),
-    "Leaky ReLU (0.3)": ("leaky-relu", {"slope": 0.3}),
-    "Identity (1)": ("identity", {}),
-    "Cone (1)": ("cone", {}),
+#: How much of a negative value each one keeps, and then Cone.
+LEAKS: Layers = {
+    "ReLU (0)": ("relu", 10, {}),
+    "Leaky ReLU (0.01)": ("leaky-relu", 10, {}),
+    "Leaky ReLU (0.3)": ("leaky-relu", 10, {"slope": 0.3}),
+    "Identity (1)": ("identity", 10, {}),
+    "Cone (1)": ("cone", 10, {}),
 }
 
 
@@ -52,19 +55,16 @@ def gain_series(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
 
 
 def stand_ins(scale: float, seeds: Sequence[int] = SEEDS) -> dict[RunSpec, str]:
-    """Each run, with its label in STAND_INS."""
-    return {
-        RunSpec("imagenette", activation, width, seed, options, feature_scale=scale): label
-        for label, (activation, width, options) in STAND_INS.items()
-        for seed in seeds
-    }
+    return labelled("imagenette", STAND_INS, seeds, feature_scale=scale)
 
 
-def leaks(seeds: Sequence[int] = SEEDS) -> dict[RunSpec, str]:
-    """Each run, with its label in LEAKS."""
+def labelled(
+    dataset: str, layers: Layers, seeds: Sequence[int], **settings: Any
+) -> dict[RunSpec, str]:
+    """Each run of these layers, with its label."""
     return {
-        RunSpec("cifar10", activation, 10, seed, options): label
-        for label, (activation, options) in LEAKS.items()
+        RunSpec(dataset, activation, width, seed, options, **settings): label
+        for label, (activation, width, options) in layers.items()
         for seed in seeds
     }
 

@@ -40,6 +40,15 @@ def plot_curves(runs: pd.DataFrame, ax: Axes, y: str = "test_accuracy", x: str =
     ax.grid(axis="y")
 
 
+def plot_curves_by(epochs: pd.DataFrame, setting: str, titles: Mapping[float, str]) -> None:
+    """A figure of `plot_curves`, with a panel for each value of the setting."""
+    axes = panels(1, len(titles), sharey=True)
+    for ax, (value, title) in zip(axes, titles.items(), strict=True):
+        plot_curves(epochs[epochs[setting] == value], ax)
+        ax.set_title(title)
+    finish()
+
+
 def plot_seeds(results: pd.DataFrame, ax: Axes, paper: pd.DataFrame | None = None) -> None:
     """Every run's result as a dot, by width and activation, and the paper's means as bars."""
     widths = sorted(set(results["width"])) or list(WIDTHS)
