@@ -126,6 +126,41 @@ def cifar10_strip_at_a_higher_rate() -> Family:
     return {"Cone − Identity, both at 1e-3": _less(cone, identity)}
 
 
+def cifar10_fourth_corner() -> dict[str, Family]:
+    """Fixed once all other CIFAR-10 runs had been read, and before any at 1e-3 without dropout.
+
+    Dropout or none, and a rate of 1e-4 or 1e-3, make four corners. Does a cone beat a ReLU that is
+    trained well? ReLU's best so far is without dropout at 1e-4, so its best of all is one of the
+    two corners without dropout.
+
+    well-trained ReLU: a cone beats it if, at one of its two rates, the cone beats ReLU at both
+    rates. It does not if, at each of its rates, ReLU at some rate beats it or comes within MARGIN
+    of it. Anything else is undecided. The identity is read likewise, as the linear control.
+
+    strip in the fourth corner: the strip helps there if a cone beats the identity. It gains
+    nothing if the identity beats the cone, or comes within MARGIN of it.
+    """
+    rates = {"1e-4": 1e-4, "1e-3": 1e-3}
+
+    def bare(name: str, rate: str) -> RunSpec:
+        return _cifar(name, dropout=0, learning_rate=rates[rate])
+
+    return {
+        "well-trained ReLU": {
+            f"{LABELS[name]} at {rate} − ReLU at {relus}": _less(
+                bare(name, rate), bare("relu", relus)
+            )
+            for name in (*_CONES, "identity")
+            for rate in rates
+            for relus in rates
+        },
+        "strip in the fourth corner": {
+            f"{LABELS[name]} − Identity": _less(bare(name, "1e-3"), bare("identity", "1e-3"))
+            for name in _CONES
+        },
+    }
+
+
 def imagenette_family(kind: str) -> Family:
     """For FRESH_SEEDS alone. The tuned rates are those that seeds 0 to 4 chose."""
     runs = {name: _nette(name, kind) for name in CONTENDERS}

@@ -49,6 +49,11 @@ def cifar10_controls(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
     return _distinct(run for family in families for run in runs_of(family, seeds))
 
 
+def fourth_corner(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
+    """The runs that `declared.cifar10_fourth_corner` adds."""
+    return grid("cifar10", CONTENDERS, [10], seeds, dropout=0, learning_rate=1e-3)
+
+
 def gain_series(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
     settings = itertools.product(CONTENDERS, FEATURES, declared.RATES, declared.GAINS)
     return [replace(declared.with_gain(*own), seed=seed) for own in settings for seed in seeds]
@@ -92,7 +97,7 @@ def _contenders(seeds: Sequence[int], **settings: Any) -> list[RunSpec]:
 def book_plan(dataset: str) -> list[RunSpec]:
     """All the book's runs of the data set."""
     if dataset == "cifar10":
-        specs = grid(dataset) + cifar10_controls()
+        specs = grid(dataset) + cifar10_controls() + fourth_corner()
     else:
         specs = scale_series() + gain_series()
         for kind, scale in FEATURES.items():
