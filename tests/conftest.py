@@ -10,7 +10,8 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware
 from hyperstrip.support.files import write_atomically
 
-collect_ignore = ["released"]  # collecting its module would hide the tests' own "mine"
+# Collecting the first would hide the tests' own "mine", and the second patches torch.
+collect_ignore = ["released", "simulated_cuda"]
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads weights
 
 

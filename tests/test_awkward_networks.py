@@ -110,7 +110,10 @@ def test_a_deep_network_matches_rational_arithmetic(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_papers_algorithm_finds_the_same_regions_and_classes(seed):
     rng, activation = family(seed)
-    model = build((integer_layers if seed % 2 else gaussian_layers)(rng, [2, 4, 3, 3]), activation)
+    model = build(
+        (integer_layers if seed % 2 else gaussian_layers)(rng, [2, 4, 3, 3 if seed % 3 else 1]),
+        activation,
+    )
     skeleton = hs.skelex(model, UNIT)
     *_, (_, functions) = neuron_skeletons(model, UNIT)
     for output, function in enumerate(functions):
@@ -119,7 +122,8 @@ def test_the_papers_algorithm_finds_the_same_regions_and_classes(seed):
         points, values = function.vertices()
         assert skeleton.evaluate(points.clip(-1, 1))[:, output] == pytest.approx(values, abs=1e-6)
     polygons = hs.boundex(skeleton).polygons
-    for label, pieces in enumerate(membership_polygons(functions)):
+    assert len(memberships := membership_polygons(functions)) == max(2, skeleton.outputs)
+    for label, pieces in enumerate(memberships):
         ours = polygons.get(label, shapely.Polygon())
         assert shapely.area(pieces).sum() == pytest.approx(ours.area, abs=1e-7)
         assert shapely.area(shapely.difference(pieces, ours)).sum() < 1e-7

@@ -85,8 +85,9 @@ def test_tables_tests_and_plots_hold_the_users_activation():
     assert table.index.tolist() == [(10, "bump"), (10, "wedge"), (10, "relu")]
     bump, relu = (runs.query(f"activation == '{n}'")["test_accuracy"] for n in ("bump", "relu"))
     assert table.loc[(10, "bump"), "mean"] == pytest.approx(bump.mean()) and relu.mean() > 0.8
-    interval = stats.ttest_ind(bump, relu, equal_var=False).confidence_interval()
-    assert gaps.loc[(10, "bump"), ["low", "high"]].tolist() == pytest.approx(interval)
+    of_seeds, gap = stats.ttest_rel(bump, relu), gaps.loc[(10, "bump")]
+    assert gap["difference"] == pytest.approx(bump.mean() - relu.mean())
+    assert gap["high"] - gap["low"] > 4 * gap["difference"] / of_seeds.statistic
     labels = results.plot(ax=Figure().subplots()).get_yticklabels()
     assert [label.get_text() for label in labels] == ["bump", "wedge", "relu"]
     assert set(hs.read_runs("runs").table().index.unique("activation")) == {"bump", "cone", "relu"}
@@ -216,6 +217,28 @@ def test_a_users_names_come_first():
     assert gaps.index.tolist() == [(10, "paper")]
 
 
+def test_any_text_is_a_label():
+    labels = ["Mine (ours)", "Mine [ours]", "../a/b: $x^$", " _padded ", "猫" * 90, "", "relu"]
+    activations = {label: partial(Bump, height) for height, label in enumerate(labels)}
+    found = compare(activations | {"relu": "relu"}, name="wine (scaled)")
+    assert found.gaps("Mine (ours)").index.get_level_values("activation").tolist() == labels[1:]
+    assert len(list(Path("runs").glob("*/*.json"))) == len(labels)
+    assert found.model("").activation.height > 4
+    for curves in (False, True):
+        found.plot(curves=curves, ax=Figure().subplots()).figure.savefig("runs.svg")
+
+
+class WithoutCudnn(nn.Module):
+    def forward(self, z):
+        with torch.backends.cudnn.flags(enabled=False):
+            return z.relu()
+
+
+def test_a_layer_may_set_cudnns_flags():
+    ours, relu = compare([WithoutCudnn, "relu"]).records
+    assert ours.history == relu.history and torch.backends.cudnn.allow_tf32
+
+
 def test_the_books_runs_are_not_trained_again():
     results = hs.compare(["relu", hs.Cone], "CIFAR-10", data_dir="no data")
     assert results.gaps().loc[(10, "Cone"), "difference"] == pytest.approx(0.065, abs=0.001)
@@ -286,7 +309,7 @@ BYTES = np.zeros((2, 3, 3), np.uint8)
         ({"activations": {"f": lambda: SHARED}}, "own:f must make a new module each time"),
         ({"activations": [nn.GLU]}, "own:GLU changes the shape"),
         ({"activations": [Step]}, "own:Step has no gradient"),
-        ({"activations": {"a/b": Bump}}, "a name may hold"),
+        ({"activations": ["mine:a/b"]}, "a name may hold"),
         ({"model": lambda f, w: nn.Linear(13, 3)}, "never uses"),
         ({"model": lambda f, w: nn.Sequential(nn.Linear(13, 2), f())}, r"logits of shape \(4, 3\)"),
         ({"model": lambda f, w: nn.Sequential(nn.Linear(5, 3), f())}, r"batch of shape \(4, 13\)"),

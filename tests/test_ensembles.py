@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from hyperstrip import HyperstripError
-from hyperstrip_book import toy, trained
+from hyperstrip_book import stored, toy, trained
 from hyperstrip_book.trained import SKELEX_RECIPE, STRIP_RECIPE, train_ensemble
 
 
@@ -52,3 +53,15 @@ def test_saved_networks_come_back_whole_and_damage_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:-8])
     with pytest.raises(HyperstripError, match="cannot read the networks"):
         trained.load_ensemble(path)
+
+
+def test_stored_networks_are_those_of_this_very_data(tmp_path):
+    p = SimpleNamespace(runs_dir=None, retrain=False, trials=1, first_seed=0, device="cpu")
+    data, recipe = toy.xor(), trained.STRIP_RECIPE
+    assert len(stored.load_networks(data, [1], "cone", recipe, p)) == 1
+    swapped = replace(data, labels=1 - data.labels, test_labels=1 - data.labels)
+    with pytest.raises(HyperstripError, match="retrain"):
+        stored.load_networks(swapped, [1], "cone", recipe, p)
+    p.runs_dir, p.retrain, recipe = tmp_path, True, replace(recipe, epochs=300)
+    for version in (data, swapped, data):
+        assert stored.load_networks(version, [8], "relu", recipe, p).accuracy(version) == 1

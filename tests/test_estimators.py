@@ -144,7 +144,7 @@ def test_other_refusals():
         (mlp().fit(X, pd.get_dummies(Y)), PLANE, "several labels"),
         (linear_model.RidgeClassifier().fit(X, pd.get_dummies(Y)), PLANE, "several labels"),
         (changed, PLANE, "do not reproduce"),
-        (wine.pipeline(), None, "takes 13 features, not 2.* needs a plane"),
+        (wine.pipeline(), None, "takes 13 features, not 2.* and a plane"),
         (mlp().fit(X.to_numpy(), Y), None, "takes 13 features, not 2"),
         (wine.pipeline(), priced, "no feature 'price'"),
         (wine.pipeline(), hs.Plane.of_features(X.iloc[0][1:], "ash", "hue"), "lacks alcohol"),

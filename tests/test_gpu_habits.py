@@ -1,4 +1,4 @@
-"""What people with a GPU do. `make test-gpu` runs each on CUDA; `make test` stands in for it."""
+"""What people with a GPU do. `make test-gpu` runs each on CUDA, and `make test` on the CPU."""
 
 import subprocess
 import sys
@@ -14,14 +14,18 @@ from test_compare import compare, folder  # noqa: F401
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.experiments import hardware, own_code, training
-from hyperstrip.experiments.own_code import UserCode
-from hyperstrip.experiments.spec import RunSpec
+from hyperstrip.experiments import hardware, training
 from hyperstrip.support.files import BOOK_DATA
+
+
+def need_the_new_tf32_switches():
+    if not hasattr(torch.backends.cudnn, "conv"):
+        pytest.skip("torch has fp32_precision from 2.9 on")
 
 
 @contextmanager
 def ieee(device):
+    need_the_new_tf32_switches()
     torch.backends.cudnn.conv.fp32_precision = "ieee"
     yield
     torch.backends.cudnn.conv.fp32_precision = "tf32"
@@ -79,6 +83,7 @@ def test_a_programs_own_settings_change_no_result(habit, device):
 
 
 def test_float32_in_a_record_means_no_tf32(device):
+    need_the_new_tf32_switches()
     x, kernel = torch.rand(8, 64, 16, 16), torch.rand(64, 64, 3, 3) - 0.5
     before = torch.backends.cudnn.conv.fp32_precision
     with hardware.repeatable():
@@ -114,18 +119,6 @@ def test_code_that_chooses_the_device_itself(device):
             seeds=[jobs],
         )
         assert (results.runs()["status"] == "finished").all()
-
-
-def test_code_that_fails_on_the_cpu_is_tried_on_the_device(monkeypatch):
-    def trying(user_code, spec, device):
-        if device.type == "cpu":
-            raise hs.HyperstripError("it needs a GPU")
-        return {"tried on": str(device)}
-
-    monkeypatch.setattr(own_code, "_try_on", trying)
-    monkeypatch.setattr(hardware, "find_device", torch.device)
-    spec = RunSpec("cifar10", "relu", 10, 0)
-    assert own_code.try_out(UserCode({}, {}), spec, "cuda:1") == {"tried on": "cuda:1"}
 
 
 @pytest.mark.parametrize("mode", ["train", "eval"])

@@ -60,7 +60,8 @@ def test_held_columns_may_be_anything(steps, index, tmp_path):
     decision.save(tmp_path / "map.npz")
     plane = hs.load(tmp_path / "map.npz").plane
     again = pd.DataFrame(plane.embed(points), columns=plane.features)[TABLE.columns]
-    assert (again.map(str).to_numpy() == rows.astype(object).map(str).to_numpy())[:, :5].all()
+    kept = rows.assign(cask=np.nan) if steps == "any step" else rows  # which never reads it
+    assert (again.map(str).to_numpy() == kept.astype(object).map(str).to_numpy())[:, :5].all()
     assert plane.project(rows) == pytest.approx(points)
     decision.plot(TABLE, Y, ax=Figure().subplots())
 

@@ -463,7 +463,7 @@ def through_numpy(z):
         (between(nn.Threshold(0.5, 0)), r"layer '1' \(Threshold\).*jumps"),
         (between(nn.BatchNorm1d(6, track_running_stats=False)), "own statistics"),
         (with_nan(), r"layer '2' \(Linear\).*NaN"),
-        (nn.Linear(5, 2), "needs a plane"),
+        (nn.Linear(5, 2), "and a plane"),
         (nn.Sequential(nn.LazyLinear(3)), r"layer '0' \(LazyLinear\) is lazy"),
         (nn.Linear(2, 2, device="meta"), "meta device"),
         (nn.Sequential(nn.Linear(2, 1), nn.Softmax(1)), "softmax of one value.*constant"),

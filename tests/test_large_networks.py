@@ -105,7 +105,7 @@ def test_too_many_neurons_are_refused_while_the_model_is_read():
 
 @pytest.mark.parametrize("shown", [True, False])
 def test_slow_reading_shows_progress(shown, monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_SECONDS_A_LINE", 0)
     monkeypatch.setattr(progress, "_TICK_SECONDS", 0.01)
     hs.skelex(Lambda(lambda x: time.sleep(0.2) or x), UNIT, progress=shown)
     assert ("reading the model" in capsys.readouterr().err) == shown

@@ -34,7 +34,7 @@ def test_each_edge_is_a_crease_of_its_layer(restricted, monkeypatch, tmp_path):
         monkeypatch.setattr(module, "_LARGE", 0)
     model, box = Branches(), ((-0.5, 0.5), (-0.4, 0.6))
     skeleton = hs.skelex(model, box)
-    assert (skeleton.maps.network.layers is not None) == restricted
+    assert (0 not in skeleton.maps.network.layers) == restricted
     with torch.no_grad():
         inputs = model.bends(torch.tensor(skeleton.cells.edges.mean(1)))
     creased = np.column_stack([abs(z.numpy()).min(1) < 1e-10 for z in inputs])

@@ -252,6 +252,6 @@ def test_ctrl_c_stops_the_proof(walking_only, monkeypatch):
 
 
 def test_progress_is_the_share_of_the_box_that_is_settled(walking_only, monkeypatch, capsys):
-    monkeypatch.setattr("hyperstrip.support.progress._QUIET_SECONDS", 0)
+    monkeypatch.setattr("hyperstrip.support.progress._SECONDS_A_LINE", 0)
     hs.boundex(random_network([16] * 2), UNIT)
     assert "% of the box settled" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 """A run's result depends on its spec, its code and its data, and on nothing else."""
 
 import shutil
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,7 +15,7 @@ from test_compare import TEST, TRAIN, command, compare, folder  # noqa: F401
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.experiments import sweep, training
+from hyperstrip.experiments import references, sweep, training
 from hyperstrip.experiments.own_code import UserCode, try_out
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.workers import local_workers, pack, try_kinds
@@ -70,7 +71,7 @@ from scipy.special import erf as special
 from torch import nn
 import settings
 
-WARM_UP, SHAPES, CURVE = 100, {"bell": [1.0]}, torch.sin
+WARM_UP, SHAPES, CURVE = 100, {"bell": [1.0], "unread": 8}, torch.sin
 LOG, MEMO, ARGS = {"sizes": []}, {}, argparse.Namespace(height=7, jobs=1)
 COLUMN = torch.ones(1, 2)[:, 0]
 
@@ -104,6 +105,7 @@ def helper(z, *, gain=2.0):
 
 class Mine(nn.Module):
     FLOOR = 0.5
+    height: float = 1.0
 
     def __init__(self):
         super().__init__()
@@ -116,6 +118,35 @@ class Mine(nn.Module):
     def forward(self, z):
         LOG["sizes"].append(len(z))
         return z.relu() + self.share * (helper(z) + more(z) + self.FLOOR + settings.HEIGHT)
+"""
+ON_ANOTHER_PYTHON = """
+import runpy, sys
+from unittest.mock import MagicMock
+
+torch = sys.modules["torch"] = MagicMock()
+for owner, name in [(torch, "Tensor"), (torch, "dtype"), (torch.nn, "Module")]:
+    setattr(owner, name, type(name, (), {}))
+torch.jit.ScriptFunction = type("ScriptFunction", (), {})
+for name in ("", ".experiments", ".experiments.hardware"):
+    sys.modules["hyperstrip" + name] = MagicMock(GLOBAL_GENERATORS=())
+references_of = runpy.run_path(sys.argv[1])["references_of"]
+CODE = '''
+SETTINGS = {"read": 2.0, "unread": 3.0, 0: 4.0}
+class Outer:
+    height: float = 1.0
+def make():
+    class Inner(Outer):
+        def forward(self, z):
+            return z * self.height * SETTINGS["read"] + SETTINGS[0]
+    return Inner()
+'''
+
+def digest(code):
+    exec(code, scope := {"__name__": "mine"})
+    return references_of(scope["make"]).variables[-1]
+
+for edit in [("class O", "# A.\\nclass O"), ("def m", "# A.\\ndef m"), "38", "28", "18"]:
+    print(digest(CODE.replace(*edit)) == digest(CODE))
 """
 SETTINGS = "HEIGHT = 4.0\nSHIFT = 5.0\nUNUSED = 6.0\n"
 
@@ -197,6 +228,8 @@ def test_state_that_all_runs_would_share_is_refused():
         ("erf as", "expit as", True),
         ("height=7", "height=8", True),
         ("jobs=1", "jobs=2", False),
+        ('"unread": 8', '"unread": 9', False),
+        ("class Mine(", "# A comment.\nclass Mine(", False),
         ("UNUSED = 6", "UNUSED = 3", False),
         ("def inner(z):", "def unused():\n    pass\n\n# A comment.\ndef inner(z):", False),
     ],
@@ -213,6 +246,29 @@ def test_an_edit_that_no_first_output_shows(old, new, noticed):
             compare(["mine:Mine"])
     else:
         assert compare(["mine:Mine"]).runs().equals(first)
+
+
+@pytest.mark.slow
+def test_python_3_14_tells_edits_from_comments(tmp_path):
+    """Its instructions differ. The reader of them needs no more of torch than these few names."""
+    if not shutil.which("micromamba"):
+        pytest.skip("needs micromamba")
+    create = "micromamba create -q -y -c conda-forge python=3.14 numpy -p"
+    subprocess.run([*create.split(), tmp_path / "env"], check=True)
+    Path("script.py").write_text(ON_ANOTHER_PYTHON)
+    command = [tmp_path / "env/bin/python", "script.py", references.__file__]
+    assert subprocess.check_output(command, text=True).split() == ["True"] * 3 + ["False"] * 2
+
+
+def test_an_edit_of_a_class_that_is_found_by_its_name():
+    by_name = "\ndef make():\n    return globals()['Mi' + 'ne']()\n"
+    Path("settings.py").write_text(SETTINGS)
+    Path("mine.py").write_text(REFERRING + by_name)
+    compare(["mine:make"])
+    Path("mine.py").write_text(REFERRING.replace("self.a * 3", "self.a * 4") + by_name)
+    del sys.modules["mine"]
+    with pytest.raises(hs.HyperstripError, match="mine:make has changed"):
+        compare(["mine:make"])
 
 
 def test_a_worker_takes_the_same_fingerprints_and_so_does_a_second_call():

@@ -102,9 +102,9 @@ def test_a_plateau_on_a_level_and_a_level_far_out(decide):
         (network(1), {"levels": 0, "rule": "lowest"}, "leave the rule out"),
         (network(1, nn.Sigmoid()), {"levels": 70}, "between 0 and 1"),
         (network(1, nn.Tanh(), nn.Sigmoid()), {"levels": 0.6}, "tanh and sigmoid"),
-        (network(2), {"levels": 0.7}, "softmax of two"),
-        (network(2, nn.Sigmoid()), {"levels": 0.7}, "softmax of two"),
-        (network(3, nn.Softmax(1)), {"levels": 0.7}, "has 3 outputs"),
+        (network(2), {"levels": 0.7}, "of=0"),
+        (network(2, nn.Sigmoid()), {"levels": 0.7}, "of=0"),
+        (network(3, nn.Softmax(1)), {"levels": 0.7}, "3 probabilities is a curved boundary"),
     ],
 )
 def test_refusals(model, options, message):

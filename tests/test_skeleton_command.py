@@ -75,7 +75,7 @@ def test_a_rule_and_levels_in_a_pdf_and_a_saved_map(route, capsys):
 
 
 def test_the_boundary_alone(capsys):
-    assert skeleton(f"2.onnx {BOX} --boundary-only --probes 8 --select 0 -o map.svg") == 0
+    assert skeleton(f"2.onnx {BOX} --boundary-only --probes 8 -o map.svg") == 0
     caveat, *classes = capsys.readouterr().out.splitlines()
     assert "island" in caveat and classes[1] == "class 1: 37.50% of the box, 1 piece(s)"
 
@@ -97,7 +97,7 @@ def test_the_boundary_alone(capsys):
         (f"2.onnx {BOX} --max-cells 3", "max_cells"),
         (f"2.onnx {BOX} -o map.jpg", "choose from svg, png, pdf, geojson"),
         (f"2.onnx {BOX} --rule least", "choose from highest, lowest"),
-        (f"2.onnx {BOX} --levels 0.5", "levels need a model with one output"),
+        (f"2.onnx {BOX} --levels 0.5", "--of 0"),
         (f"2.onnx {BOX} --axes x", "two different names"),
     ],
 )

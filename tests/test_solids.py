@@ -235,8 +235,11 @@ def test_the_exported_chair_is_watertight(tmp_path):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: hs.skelex(nn.Linear(4, 1), ((0, 1),) * 4), "two sides or three, not 4"),
-        (lambda: hs.skelex(nn.Linear(4, 1), CUBE), "one input for each side"),
+        (
+            lambda: hs.skelex(nn.Linear(4, 1), ((0, 1),) * 4),
+            "4 rows, but a box has two sides or three",
+        ),
+        (lambda: hs.skelex(nn.Linear(4, 1), CUBE), "map Wrapper"),
         (lambda: hs.skelex(OCTAHEDRON, CUBE, plane=hs.Plane(*np.eye(3))), "a plane takes a box"),
         (lambda: hs.skelex(OCTAHEDRON, CUBE, max_cells=7), "max_cells = 7"),
         (lambda: hs.skelex(published(*[128] * 4), CUBE), "max_cells = 2,000,000"),

@@ -75,7 +75,7 @@ def test_any_damage_is_refused_or_harmless(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"header": np.frombuffer(json.dumps({"hyperstrip": 3}).encode(), np.uint8)}, "Upgrade"),
+        ({"header": np.frombuffer(json.dumps({"hyperstrip": 4}).encode(), np.uint8)}, "Upgrade"),
         ({"corners": np.array([10**9])}, "corners cannot be right"),
         ({"maps": np.zeros((1, 5, 3))}, "maps cannot be right"),
         ({"points": np.array([{}])}, "arrays cannot be right"),
@@ -114,6 +114,31 @@ def test_files_of_each_format_open_whole(folder, tmp_path):
     assert hs.boundex(skeleton).polygons[1].area == decision.polygons[1].area == 1.5
     assert decision.nearest([0.5, 0.1])[0] == pytest.approx([0.3, 0.3], abs=1e-3)
     assert line.changes == ((0.5, 0, 1),) and line.evaluate(0).tolist() == [[3, 0]]
+
+
+@pytest.mark.parametrize("again", [False, True], ids=["as released", "saved again"])
+def test_rules_levels_and_solids_of_format_2_open_whole(again, tmp_path):
+    def load(name):
+        result = hs.load(SAVED / "format_2" / f"{name}.npz")
+        return reopened(result, tmp_path) if again else result
+
+    solid, surface = load("solid"), load("surface")  # of 0.5 - |x| - |y| - |z|
+    assert solid.evaluate([0.1, 0.1, -0.1]) == pytest.approx(0.2) and len(solid.cells) == 8
+    assert hs.boundex(solid).volumes == pytest.approx(surface.volumes)
+    assert surface.volumes[1] == pytest.approx(1 / 6) and surface.names == ("out", "in")
+    shells = load("surface_with_levels")
+    assert (shells.levels, shells.names[1]) == ((-0.25, 0.25), "-0.25 to 0.25")
+
+    bands = load("decision_with_levels")  # of sigmoid(4 x)
+    assert (bands.levels, bands.of) == ((0.3, 0.7), None) and "0.3, 0.7" in repr(bands)
+    assert bands.nearest([-1, 0], "approve")[0] == pytest.approx([np.log(7 / 3) / 4, 0], abs=1e-4)
+    lowest = load("decision_of_the_lowest")
+    assert (lowest.rule, lowest.head.logits_of) == ("lowest", "softmax")
+    assert lowest.classify([1, 0]) == [1]
+
+    unknown = load("decision_with_one_level")  # the file has no trace of it
+    assert unknown.names == ("approve", "deny") and unknown.classify([0.1, 0]) == [0]
+    assert unknown.rule is None and "saved without its rule and levels" in repr(unknown)
 
 
 def test_a_saved_map_holds_no_weights(tmp_path):

@@ -7,12 +7,14 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import skip_init
 
 from hyperstrip.activations import Cone, ParabolicCone
+from hyperstrip.errors import HyperstripError
 
 #: Makes a new activation layer.
 Make = Callable[[], nn.Module]
@@ -39,11 +41,23 @@ PROTOCOL = {
 }
 
 
+class Adam(torch.optim.Adam):
+    """Torch's, but a step does not ask whether a CUDA graph is being recorded.
+
+    That question opens a context on the first card, even for weights on the CPU.
+    """
+
+    def _accelerator_graph_capture_health_check(self) -> None:
+        pass
+
+    _cuda_graph_capture_health_check = _accelerator_graph_capture_health_check  # its older name
+
+
 def new_optimizer(name: str, learning_rate: float, model: nn.Module) -> torch.optim.Optimizer:
     """Adam with Keras's epsilon, or SGD with no momentum."""
     if name == "sgd":
         return torch.optim.SGD(model.parameters(), learning_rate)
-    return torch.optim.Adam(model.parameters(), learning_rate, eps=1e-7, fused=True)
+    return Adam(model.parameters(), learning_rate, eps=1e-7, fused=True)
 
 
 class ConvTrunk(nn.Module):
@@ -127,13 +141,36 @@ class ChannelsFirst(nn.Module):
         return (images / self.divisor).permute(0, 3, 1, 2).contiguous()
 
 
-class Divide(nn.Module):
-    def __init__(self, divisor: int) -> None:
-        super().__init__()
-        self.divisor = divisor
+class Inputs(nn.Module):
+    """A trained model's first layer. It takes a table's columns by name, and scales bytes."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x / self.divisor
+    divisor: Tensor
+
+    def __init__(self, columns: tuple[str, ...] | None, divisor: int) -> None:
+        super().__init__()
+        self.columns, self.scales = columns, divisor != 1
+        self.register_buffer("divisor", torch.tensor(float(divisor)), persistent=False)
+
+    def forward(self, x: Any) -> Tensor:
+        if self.columns and hasattr(x, "keys"):
+            x = np.column_stack([np.ravel(column) for column in self._columns_of(x)])
+        if not isinstance(x, Tensor):
+            x = torch.tensor(np.asarray(x, np.float64)).to(self.divisor)
+        return x / self.divisor if self.scales else x
+
+    def _columns_of(self, table: Any) -> list[Any]:
+        by_name = {str(name): column for name, column in table.items()}
+        if missing := [name for name in self.columns or () if name not in by_name]:
+            raise HyperstripError(f"the table lacks the model's column {missing[0]!r}")
+        return [by_name[name] for name in self.columns or ()]
+
+
+class Labels(nn.Identity):
+    """A trained model's last layer. It only knows what each output stands for."""
+
+    def __init__(self, labels: tuple[str, ...] | None) -> None:
+        super().__init__()
+        self.labels = labels
 
 
 class ScaledFeatures(nn.Module):

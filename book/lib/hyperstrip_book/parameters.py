@@ -10,7 +10,7 @@ from typing import Any
 
 from hyperstrip.activations import canonical_name
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments.hardware import find_device
+from hyperstrip.experiments.hardware import existing_device
 from hyperstrip.experiments.spec import BACKBONES
 from hyperstrip.support import parsing
 from hyperstrip_book.real_tables import SUMS
@@ -59,7 +59,7 @@ _numbers = _list_of(parsing.number)
 
 PARAMETERS: dict[str, tuple[Converter, str]] = {
     "retrain": (parsing.flag, "compute again what the book stores: runs, networks or timings"),
-    "device": (lambda value, name: str(find_device(value, name)), "`cpu`, `cuda` or `cuda:N`"),
+    "device": (lambda value, name: str(existing_device(value, name)), "`cpu`, `cuda` or `cuda:N`"),
     "runs_dir": (_optional(_path), "the folder to read, or where `retrain` writes (`./runs`)"),
     "data_dir": (_optional(_path), "the folder of the data sets (`data/raw`)"),
     "download": (parsing.flag, "fetch a missing data set"),

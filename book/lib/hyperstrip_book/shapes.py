@@ -57,6 +57,7 @@ def distances(model: nn.Module, triangles: Floats) -> Floats:
 
 
 def enclosed(triangles: Floats) -> float:
+    """The volume inside a closed mesh. Marching cubes and BoundEx need not face the same way."""
     return abs(np.linalg.det(triangles).sum()) / 6
 
 

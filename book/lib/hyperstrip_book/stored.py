@@ -28,6 +28,20 @@ from hyperstrip_book.trained import (
 )
 
 _BOOK = SimpleNamespace(runs_dir=None, retrain=False)
+#: The digests of the book's toy sets. Networks of any other data have its digest in their name.
+_BOOK_SETS = {
+    "xor": "78810c7218bc",
+    "parity": "1793b0970157",
+    "torus": "f0ef9d0fc63b",
+    "parallelogram": "fecbfce94377",
+    "hourglass": "29b66d5d55c7",
+    "crossing strips": "64328ab1d06c",
+    "parallel strips": "b7a09ce30e52",
+    "spiral": "1f3491a46812",
+    "blobs": "d9aca98343a2",
+    "balance scale 2": "20335a6a784e",
+    "balance scale 3": "5eff506258a1",
+}
 
 
 def own_folder(p: SimpleNamespace) -> Path | None:
@@ -71,12 +85,13 @@ def drawn(p: SimpleNamespace) -> int:
 def load_networks(
     data: ToyData, hidden: Sequence[int], activation: str, recipe: Recipe, p: SimpleNamespace
 ) -> Ensemble:
-    """Networks of this shape, trained from the trials' seeds."""
+    """Networks of this shape, trained on this very data from the trials' seeds."""
     folder, seeds = (own_folder(p) or BOOK_DATA) / "networks", trial_seeds(p)
     shape = "x".join(map(str, hidden)) + "-bare" * recipe.bare
+    trained_on = "" if _BOOK_SETS.get(data.name) == data.digest else f"_data={data.digest}"
     for first in (0, seeds.start):
         name = f"{activation}_{shape}_epochs={recipe.epochs}" + f"_first={first}" * bool(first)
-        path = folder / data.name.replace(" ", "-") / f"{name}.safetensors"
+        path = folder / data.name.replace(" ", "-") / f"{name}{trained_on}.safetensors"
         stored = load_ensemble(path) if path.exists() else None
         if stored and stored.recipe == recipe and first + len(stored) >= seeds.stop:
             return stored.part(seeds.start - first, seeds.stop - first)

@@ -1,5 +1,6 @@
 """The small data sets of both papers, two in three dimensions, and random networks."""
 
+import hashlib
 import itertools
 import re
 from collections.abc import Callable, Sequence
@@ -30,6 +31,12 @@ class ToyData:
     def names(self) -> list[str]:
         known = {"balance": ["tips left", "tips right", "balances"], "blobs": ["inner", "outer"]}
         return known.get(self.name.split()[0], ["class 0", "class 1"])[: self.classes]
+
+    @property
+    def digest(self) -> str:
+        """Of the points and labels as training sees them."""
+        content = np.column_stack([self.points, self.labels]).astype(np.float32)
+        return hashlib.sha256(content.tobytes()).hexdigest()[:12]
 
     @property
     def title(self) -> str:

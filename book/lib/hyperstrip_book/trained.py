@@ -23,7 +23,7 @@ from hyperstrip.experiments.records import Checkpoint, Record
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.tasks import TASKS, Setup, load_data
 from hyperstrip.experiments.training import Run
-from hyperstrip.models import ConvTrunk, classifier
+from hyperstrip.models import Adam, ConvTrunk, classifier
 from hyperstrip.support.files import write_atomically
 from hyperstrip_book.toy import ToyData
 
@@ -132,7 +132,7 @@ def train_ensemble(
     if recipe.bare:
         tensors[-2].fill_(1), tensors[-1].zero_()
     ensemble = Ensemble(activation, recipe, tensors[::2], tensors[1::2])
-    optimizer = torch.optim.Adam(
+    optimizer = Adam(
         [t.requires_grad_() for t in trained],
         recipe.learning_rate,
         weight_decay=recipe.weight_decay,

@@ -10,14 +10,14 @@ import torch
 from loky import ProcessPoolExecutor
 from torch import Tensor, nn
 from torch.nn import functional
-from tqdm import tqdm
 
 from hyperstrip.activations import activation
 from hyperstrip.data.splits import Split
 from hyperstrip.experiments import hardware
 from hyperstrip.experiments.hardware import generator
-from hyperstrip.models import Standardise
+from hyperstrip.models import Adam, Standardise
 from hyperstrip.support.files import BOOK_DATA, data_folder, write_atomically
+from hyperstrip.support.progress import bar
 from hyperstrip_book.real_tables import RealTable, load_table
 from hyperstrip_book.stored import missing, own_folder
 from hyperstrip_book.width_protocol import ACTIVATIONS, PROTOCOL, Protocol
@@ -103,7 +103,7 @@ def train_width(table: RealTable, width: int, protocol: Protocol, device: str) -
         [own[:, None].repeat(1, len(ACTIVATIONS), 1, 1).to(on).requires_grad_() for own in starts]
         for _ in protocol.rates
     ]
-    optimizer = torch.optim.Adam(
+    optimizer = Adam(
         [{"params": own, "lr": rate} for own, rate in zip(groups, protocol.rates, strict=True)],
         fused=True,
     )
@@ -146,6 +146,13 @@ def study_table(name: str, table: RealTable, protocol: Protocol, device: str) ->
     return pd.concat(runs, names=["table", "width"]).reset_index(["table", "width"])
 
 
+def _study_with_origin(
+    name: str, table: RealTable, protocol: Protocol, device: str
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The worker names the device too, since asking for a card's name starts CUDA."""
+    return study_table(name, table, protocol, device), hardware.provenance(torch.device(device))
+
+
 def load_widths(p: SimpleNamespace, protocol: Protocol = PROTOCOL) -> pd.DataFrame:
     """The chosen runs of those `p.datasets` that are done. `retrain` does the others.
 
@@ -158,13 +165,15 @@ def load_widths(p: SimpleNamespace, protocol: Protocol = PROTOCOL) -> pd.DataFra
         raise missing(f"the runs on {owed[0]}", path.parent)
     if owed and p.retrain:
         tables = [load_table(name, data_folder(p.data_dir), p.download) for name in owed]
-        study = partial(study_table, protocol=protocol, device=p.device)
-        here, notes = hardware.provenance(hardware.find_device(p.device)), path.with_suffix(".json")
+        study = partial(_study_with_origin, protocol=protocol, device=p.device)
+        notes = path.with_suffix(".json")
         origins = json.loads(notes.read_bytes()) if notes.exists() else {}
         with ProcessPoolExecutor(p.jobs) as pool:
-            studies = tqdm(pool.map(study, owed, tables), total=len(owed), unit="table")
-            for runs, name in zip(studies, owed, strict=True):
-                origins[name] = here
+            studies = bar(
+                True, iterable=pool.map(study, owed, tables), total=len(owed), unit="table"
+            )
+            for (runs, origin), name in zip(studies, owed, strict=True):
+                origins[name] = origin
                 write_atomically(notes, json.dumps(origins, indent=1).encode())
                 done.append(runs)
                 text = pd.concat(done).to_csv(index=False, float_format="%.6g")

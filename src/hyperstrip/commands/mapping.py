@@ -6,11 +6,11 @@ three can also be mapped whole, in a box of three sides.
 
 examples:
   hyperstrip skeleton model.onnx --box -1 1 -1 1 -o map.svg
-  hyperstrip skeleton model.onnx --box -1 1 -1 1 --levels 0.3,0.7 -o map.pdf
+  hyperstrip skeleton model.onnx --box -1 1 -1 1 --levels 0.3,0.7 --of approve -o map.pdf
   hyperstrip skeleton model.onnx --box -1 1 -1 1 --origin 0,0,1 --u 1,0,0 --v 0,1,0 -o map.png
   hyperstrip skeleton model.onnx --box -2 9 -2 9 --through a.npy b.npy c.npy -o map.geojson
   hyperstrip skeleton cnn.onnx --box -5 25 -5 25 --through a.npy b.npy c.npy --boundary-only
-  hyperstrip skeleton shape.onnx --box -1 1 -1 1 -1 1 -o shape.ply
+  hyperstrip skeleton shape.onnx --box -1 1 -1 1 -1 1 --inside 0 -o shape.ply
 """
 
 import argparse
@@ -49,7 +49,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="divide one output, or probability, at these values",
     )
     parser.add_argument(
-        "--select", metavar="OUTPUT", help="its name or position, if several could hold the scores"
+        "--of",
+        metavar="CLASS",
+        help="the class or column that the levels divide; default the second of two classes",
+    )
+    parser.add_argument(
+        "--inside", metavar="CLASS", help="for a mesh: only this class's surface, facing outward"
+    )
+    parser.add_argument(
+        "--select", metavar="OUTPUT", help="its name or position, if several tensors hold scores"
     )
     parser.add_argument(
         "--max-cells",
@@ -91,7 +99,9 @@ def run(arguments: argparse.Namespace) -> None:
     box, plane = parsing.box(arguments.box, "--box", solid=True), _plane(arguments)
     output = Path(arguments.output).expanduser() if arguments.output else None
     kind = output and _kind_of(output, len(box), [*(names or ()), arguments.axes or ""])
-    rules.parse(arguments.rule, arguments.levels)
+    rules.parse(arguments.rule, arguments.levels, arguments.of)
+    if arguments.inside is not None and kind in (None, "npz", "geojson", *_PICTURES):
+        raise hs.HyperstripError("--inside is for a mesh: write a .ply, .stl or .glb file with -o")
     with exit_on_interrupt():
         result, creases, notes = _extract(arguments, box, plane, names)
 
@@ -99,10 +109,12 @@ def run(arguments: argparse.Namespace) -> None:
         write_atomically(output, json.dumps(result.to_geojson(), ensure_ascii=False).encode())
     elif output and kind in _PICTURES:
         save_map(output, kind, result.plot, creases, solid=len(box) == 3)
+    elif kind == "npz":
+        result.save(output)
     elif output:
-        (result.save if kind == "npz" else result.export)(output)
+        result.export(output, inside=arguments.inside)
 
-    print(*notes, sep="\n")
+    print(*filter(None, [*notes, result.head.reading]), sep="\n")
     labels, whole = class_names(result.names, result.head.classes), prod(b - a for a, b in box)
     if len(box) == 3:
         for label, volume in result.volumes.items():
@@ -158,6 +170,7 @@ def _extract(
     alone = arguments.boundary_only or len(box) == 3 and arguments.max_cells is None
     options = {"plane": plane, "select": arguments.select, "threads": arguments.threads}
     classes = {"names": names, "rule": arguments.rule, "levels": arguments.levels}
+    classes["of"] = arguments.of
     for name in ("probes", "max_pieces", "max_cells"):
         if (value := getattr(arguments, name)) is not None:
             if (name == "max_cells") == alone:

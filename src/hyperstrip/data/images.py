@@ -12,11 +12,11 @@ from torch import nn
 from torch.utils.data import DataLoader
 from torchvision import models, transforms
 from torchvision.datasets import CIFAR10, Imagenette
-from tqdm import tqdm
 
 from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
 from hyperstrip.support.files import fetching, write_atomically
+from hyperstrip.support.progress import bar
 
 
 def load_cifar10(folder: Path, download: bool = False) -> tuple[Split, Split]:
@@ -141,7 +141,7 @@ def _extract(
             torch.empty(len(dataset), 512),
             torch.empty(len(dataset), dtype=torch.long),
         )
-        batches = tqdm(DataLoader(dataset, 32), f"{backbone} on {name}", leave=False)
+        batches = bar(True, iterable=DataLoader(dataset, 32), desc=f"{backbone} on {name}")
         for rows, (x, y) in zip(torch.arange(len(dataset)).split(32), batches, strict=True):
             features[rows] = network(x.to(device, memory_format=torch.channels_last)).cpu()
             labels[rows] = y

@@ -33,7 +33,9 @@ class OwnData:
     classes: int
     digest: str
     #: What the user's inputs were divided by.
-    divisor: int = 1
+    divisor: int
+    columns: tuple[str, ...] | None  # a table's, unless they are mere positions
+    labels: tuple[str, ...] | None  # in the order of the outputs; likewise
 
 
 @dataclass(frozen=True)
@@ -80,12 +82,34 @@ def read_data(data: Any) -> OwnData:
         )
     if not _class_numbers(data[0]):
         _refuse_quantities(train_labels)
-    labels, classes = _as_positions(train_labels, test_labels)
+    labels, known = _as_positions(train_labels, test_labels)
     digest.update(str((len(train_labels), *train[:1].shape)).encode())
     for own in labels:
         _add(digest, own)
     splits = Split(train, labels[0]), Split(test, labels[1])
-    return OwnData(*splits, classes, digest.hexdigest()[:16], 255 if _of_bytes(data[0]) else 1)
+    if data[0] is data[1] or _repeats(train, test):
+        warnings.warn(
+            "most of the test inputs are in the training set too, so the test accuracy rewards "
+            "memory. Hold some rows out, for example with train_test_split.",
+            stacklevel=2,
+        )
+    divisor = 255 if _of_bytes(data[0]) else 1
+    names = _unless_positions([] if columns is None else list(columns)), _unless_positions(known)
+    return OwnData(*splits, len(known), digest.hexdigest()[:16], divisor, *names)
+
+
+def _unless_positions(names: list[Any]) -> tuple[str, ...] | None:
+    texts = tuple(map(str, names))
+    return None if texts == tuple(map(str, range(len(names)))) else texts
+
+
+def _repeats(train: Any, test: Any) -> bool:
+    """Whether most of a sample of the test inputs are training inputs too."""
+    if not (isinstance(train, Tensor) and isinstance(test, Tensor)):
+        return False
+    sample = [row.tobytes() for row in test[:: len(test) // _SPOT_CHECKS + 1].numpy()]
+    seen = set(sample).intersection(row.tobytes() for row in train.numpy())
+    return 2 * sum(row in seen for row in sample) > len(sample)
 
 
 def _of_bytes(part: Any) -> bool:
@@ -240,8 +264,8 @@ def _check_folders(train: Any, test: Any) -> None:
             )
 
 
-def _as_positions(train: list[Any], test: list[Any]) -> tuple[list[Tensor], int]:
-    """The labels as positions among the training set's, in sorted order, and their number."""
+def _as_positions(train: list[Any], test: list[Any]) -> tuple[list[Tensor], list[Any]]:
+    """The labels as positions among the training set's, and those in their sorted order."""
     for label in dict.fromkeys([*train, *test]):
         if not isinstance(label, str) and str(label) in ("None", "nan", "<NA>", "NaT"):
             raise HyperstripError(f"a label is missing: it is {label}")
@@ -253,4 +277,4 @@ def _as_positions(train: list[Any], test: list[Any]) -> tuple[list[Tensor], int]
         raise HyperstripError(f"every training label is {known[0]!r}, so there is nothing to learn")
     if unseen := [label for label in test if label not in places]:
         raise HyperstripError(f"the test label {unseen[0]!r} is not among the training labels")
-    return [torch.tensor([places[label] for label in own]) for own in (train, test)], len(known)
+    return [torch.tensor([places[label] for label in own]) for own in (train, test)], known

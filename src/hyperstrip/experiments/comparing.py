@@ -11,9 +11,10 @@ from torch import nn
 from hyperstrip.activations import LABELS, activation
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import tuning
+from hyperstrip.experiments.hardware import device_name
 from hyperstrip.experiments.records import Record, find_records, record_path
 from hyperstrip.experiments.results import Results
-from hyperstrip.experiments.spec import SEEDS, RunSpec, activation_name
+from hyperstrip.experiments.spec import SEEDS, RunSpec, activation_name, handed_over
 from hyperstrip.experiments.sweep import sweep
 from hyperstrip.models import SHARED
 from hyperstrip.support import parsing
@@ -42,7 +43,7 @@ def compare(
     It can be stopped at any time, and resumes from the last finished epoch. If your code or data
     has changed since a run in ``runs_dir``, it says so and stops.
 
-    :param activations: from a name for the tables to a module's class, a function that makes a
+    :param activations: from any label for the tables to a module's class, a function that makes a
         module, or a name that :func:`activation` knows. A list of those will do too.
     :param data: ``"cifar10"``, ``"imagenette"``, or ``(train, test)``, each a pair ``(X, y)`` or a
         torch ``Dataset``; or a function that returns those.
@@ -66,9 +67,9 @@ def compare(
     def named(thing: Any, name: str) -> str:
         if isinstance(thing, str):
             return thing
-        if given.setdefault(f"own:{name}", thing) is not thing:
+        if given.setdefault(handed_over(name), thing) is not thing:
             raise HyperstripError(f"two different things are named {name!r}")
-        return f"own:{name}"
+        return handed_over(name)
 
     labels: dict[str, str] = {}
     for label, entry in _labelled(activations).items():
@@ -105,6 +106,7 @@ def compare(
         tuple(spec for spec in specs if spec not in recorded),
         folder.absolute(),
         given,
+        device_name(where.get("device", "cpu")),
     )
 
 

@@ -5,12 +5,8 @@ Those numbers are compared loosely, as processors round differently. Stored reco
 digests, so a change of method needs a new key.
 """
 
-import dis
-import functools
-import inspect
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -23,36 +19,6 @@ from hyperstrip.experiments.references import digest
 Fingerprints = dict[str, str | list[float]]
 #: How far two processors' sums may differ, and what stands for infinity in them.
 _RELATIVE, _ABSOLUTE, _HUGE = 1e-4, 1e-6, 1e30
-
-
-def of_code(factory: Any, module: nn.Module) -> str:
-    """A digest of the factory with its arguments, and of the module's own classes, as loaded.
-
-    It differs between versions of Python, so it is compared only within one.
-    """
-    texts = set()
-    while isinstance(factory, functools.partial):
-        texts.add(repr(_plain([*factory.args, *sorted(factory.keywords.items())])))
-        factory = factory.func
-    kinds = [kind for layer in module.modules() for kind in type(layer).__mro__]
-    members = [factory, *(member for kind in kinds for member in vars(kind).values())]
-    for function in filter(inspect.isfunction, members):
-        if (function.__module__ or "").partition(".")[0] not in ("torch", "hyperstrip"):
-            held = inspect.getclosurevars(function).nonlocals.values()
-            texts.add(repr([_steps(function.__code__), _plain([function.__defaults__, *held])]))
-    return digest(sorted(texts))
-
-
-def _steps(code: CodeType) -> list[Any]:
-    """What the code does, without what depends on its layout or on where a name was imported."""
-    steps: list[Any] = []
-    for step in dis.get_instructions(code):
-        if isinstance(step.argval, CodeType):
-            steps.append(_steps(step.argval))
-        elif step.opname not in ("NOP", "PUSH_NULL", "EXTENDED_ARG"):
-            jumps = step.opcode in dis.hasjrel
-            steps.append((step.opname.replace("METHOD", "ATTR"), jumps or _plain(step.argval)))
-    return steps
 
 
 def _plain(value: Any) -> Any:

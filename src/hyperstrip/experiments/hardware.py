@@ -5,11 +5,11 @@ import random
 import re
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +17,8 @@ import torch
 from hyperstrip.errors import HyperstripError
 from hyperstrip.support.defaults import new_tensors_on_cpu
 from hyperstrip.support.files import CHECKOUT
+
+T = TypeVar("T")
 
 
 def device_name(name: str, argument: str = "device") -> str:
@@ -94,20 +96,35 @@ def _backend_settings() -> list[tuple[Any, str, Any]]:
         (cudnn, "deterministic", True),
         (cudnn, "benchmark", False),
     ]
-    if not hasattr(cudnn, "conv"):  # before torch 2.9, whose switches cannot be mixed with these
-        return [*settings, (cudnn, "allow_tf32", False), (cuda.matmul, "allow_tf32", False)]
-    kernels = [cuda.matmul, mkldnn.matmul]  # type: ignore[attr-defined]
+    # Torch has two sets of switches for TF32, and `cudnn.flags` fails unless they agree.
+    settings.append((cudnn, "allow_tf32", False))
+    if not hasattr(cudnn, "conv"):  # before torch 2.9, there is only the old set
+        return [*settings, (cuda.matmul, "allow_tf32", False)]
+    kernels = [cudnn, cuda.matmul, mkldnn.matmul]  # type: ignore[attr-defined]
     kernels += [getattr(backend, kind) for backend in (cudnn, mkldnn) for kind in ("conv", "rnn")]
     return [*settings, *((kernel, "fp32_precision", "ieee") for kernel in kernels)]
+
+
+def _current(backend: Any, name: str) -> Any:
+    try:
+        return getattr(backend, name)
+    except RuntimeError:  # the old switch, once a new one has been moved away from its default
+        return True
+
+
+def _apply(settings: list[tuple[Any, str, Any]]) -> None:
+    for backend, name, value in settings:
+        setattr(backend, name, value)
 
 
 @contextmanager
 def plain_float32() -> Iterator[None]:
     """The same arithmetic, whatever the caller has set for the rest of a program."""
     with ONE_THREAD_AT_A_TIME, ExitStack() as stack:
-        for owner, name, value in _backend_settings():
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
+        settings = _backend_settings()
+        before = [(backend, name, _current(backend, name)) for backend, name, _ in settings]
+        stack.callback(_apply, before)
+        _apply(settings)
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
@@ -180,23 +197,28 @@ def generator(
 
 
 @contextmanager
-def seeded(
-    seed: int, stream: str, epoch: int = 0, device: torch.device | None = None
-) -> Iterator[None]:
-    """Lend the global generators, which plain modules and transforms draw from, to a stream."""
-    number, cards = _seed(seed, stream, epoch), [device] if device and device.type == "cuda" else []
-    if not cards and torch.cuda.is_initialized():  # a user's layer may be made there
-        cards = [torch.device("cuda", torch.cuda.current_device())]
-    with ONE_THREAD_AT_A_TIME, torch.random.fork_rng(cards):
+def seeded(seed: int, stream: str, epoch: int = 0) -> Iterator[None]:
+    """Lend the global generators, which plain modules and transforms draw from, to a stream.
+
+    Once CUDA is in use that includes every card's, since a user's layer may be made on any.
+    """
+    number = _seed(seed, stream, epoch)
+    cards = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with ONE_THREAD_AT_A_TIME, torch.random.fork_rng(cards, device_type="cuda"):
         python, numpy = random.getstate(), np.random.get_state()
         try:
             random.seed(number)
             np.random.seed(number)
             torch.default_generator.manual_seed(number)
-            for card in cards:
-                with torch.cuda.device(card):
-                    torch.cuda.manual_seed(number)
+            if cards:
+                torch.cuda.manual_seed_all(number)
             yield
         finally:
             random.setstate(python)
             np.random.set_state(numpy)
+
+
+def with_cards_seeded(make: Callable[[], T]) -> T:
+    """Call it again if it was the first to use CUDA, whose generators `seeded` had to pass over."""
+    was_in_use, made = torch.cuda.is_initialized(), make()
+    return make() if torch.cuda.is_initialized() and not was_in_use else made

@@ -21,7 +21,7 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import fingerprints, hardware
 from hyperstrip.experiments.fingerprints import Fingerprints
 from hyperstrip.experiments.hardware import explaining_a_full_gpu, seeded
-from hyperstrip.experiments.references import references_of
+from hyperstrip.experiments.references import References, digest, references_of
 from hyperstrip.experiments.spec import RunSpec, is_own
 from hyperstrip.experiments.tasks import TASKS, Task
 from hyperstrip.models import Make, new_optimizer
@@ -115,7 +115,7 @@ class UserCode:
         count = iter(range(2**31))
 
         def new(name: str, options: Mapping[str, float | bool]) -> nn.Module:
-            with seeded(spec.seed, "activation", next(count), device):  # so others do not move
+            with seeded(spec.seed, "activation", next(count)):  # so others do not move
                 return self.activation(name, options)
 
         def tested() -> nn.Module:
@@ -123,7 +123,7 @@ class UserCode:
             return layer
 
         task, in_trunk = self.tasks[spec.dataset], functools.partial(new, spec.trunk_activation, {})
-        with seeded(spec.seed, "weights", 0, device):
+        with seeded(spec.seed, "weights"):
             if spec.model:
                 return nn.Sequential(task.prepare(), self.own_model(spec, tested)).to(device)
             model = task.model(spec, shape, tested, in_trunk, device)
@@ -148,12 +148,15 @@ def _held(data: OwnData, *_: Any) -> Any:
 
 
 _PYTHON = platform.python_version().rpartition(".")[0]
+#: Earlier releases misread the instructions of Python 3.13 and later, so those digests are unused.
+_METHOD = "references" if sys.version_info < (3, 13) else "references 2"
 
 
 def try_out(user_code: UserCode, spec: RunSpec, device: str) -> Fingerprints:
     """On the CPU, so that all machines agree; or on the device, if the code runs only there."""
     try:
-        return _try_on(user_code, spec, torch.device("cpu"))
+        on_cpu = functools.partial(_try_on, user_code, spec, torch.device("cpu"))
+        return hardware.with_cards_seeded(on_cpu)
     except HyperstripError:
         if device == "cpu":
             raise
@@ -161,15 +164,15 @@ def try_out(user_code: UserCode, spec: RunSpec, device: str) -> Fingerprints:
 
 
 @contextmanager
-def _afresh(stream: str, device: torch.device) -> Iterator[None]:
-    with hardware.repeatable(), seeded(0, stream, 0, device):
+def _afresh(stream: str) -> Iterator[None]:
+    with hardware.repeatable(), seeded(0, stream):
         yield
 
 
 def _try_on(user_code: UserCode, spec: RunSpec, device: torch.device) -> Fingerprints:
     """It does not need the book's data, which a cluster's caller may lack."""
     found: dict[str, Any] = {}
-    with _afresh("test", device):
+    with _afresh("test"):
         if data := user_code.data.get(spec.dataset):
             found[f"the data set {spec.dataset}"] = data.digest
             inputs = data.train.inputs[:4].to(device, copy=True)
@@ -180,16 +183,16 @@ def _try_on(user_code: UserCode, spec: RunSpec, device: torch.device) -> Fingerp
         if is_own(name):
             found |= _try_activation(user_code, name, options, spec.width, device)
             factories[f"the activation {name}"] = user_code.factories[name]
-    with _afresh("test", device):
+    with _afresh("test"):
         _try_model(user_code, spec, inputs.clone())
     if spec.model:
-        with _afresh("test", device):
+        with _afresh("test"):
             model = nn.Sequential(
                 user_code.tasks[spec.dataset].prepare(), user_code.own_model(spec, nn.Tanh)
             )
             key = f"the model {spec.model}"
             case = f"{spec.dataset}, {spec.width}"
-            found |= _at_rest(key, case, user_code.factories[spec.model], model.to(device))
+            found |= _at_rest(key, case, model.to(device))
             found[f"{key}, {case}, outputs{_where(device)}"] = fingerprints.of_behaviour(
                 model, inputs
             )
@@ -207,7 +210,7 @@ def _try_references(
 ) -> Fingerprints:
     """Digests of all that the code refers to, which must stay the same while it runs."""
     before = {key: references_of(factory).variables for key, factory in factories.items()}
-    with _afresh("test", inputs.device):
+    with _afresh("test"):
         _try_model(user_code, spec, inputs.clone())
     for key, factory in factories.items():
         for old, new in zip(before[key], references_of(factory).variables, strict=False):
@@ -216,13 +219,14 @@ def _try_references(
                     f"{key} changes {old[0]} as it runs. All runs share that, so each would depend "
                     "on those before it. Keep it in an attribute that the module's __init__ makes."
                 )
-    return {f"{key}, Python {_PYTHON}, references": own[-1][1] for key, own in before.items()}
+    return {f"{key}, Python {_PYTHON}, {_METHOD}": own[-1][1] for key, own in before.items()}
 
 
-def _at_rest(key: str, case: Any, factory: Any, module: nn.Module) -> Fingerprints:
+def _at_rest(key: str, case: Any, module: nn.Module) -> Fingerprints:
     ours = torch.__version__.partition("+")[0]
+    classes = tuple(type(layer) for layer in module.modules())  # a factory may find them by name
     return {
-        f"{key}, Python {_PYTHON}": fingerprints.of_code(factory, module),
+        f"{key}, {case}, Python {_PYTHON}, classes": digest(References().describe(classes)),
         f"{key}, {case}, torch {ours}": fingerprints.of_settings(module),
         f"{key}, {case}, weights": fingerprints.of_weights(module),
     }
@@ -232,10 +236,10 @@ def _try_activation(
     user_code: UserCode, name: str, options: Any, width: int, device: torch.device
 ) -> dict[str, Any]:
     key = f"the activation {name}"
-    with _afresh("activation", device):
+    with _afresh("activation"):
         layer, other = user_code.activation(name, options), user_code.activation(name, options)
         _check_apart(layer, other, key)
-        found = _at_rest(key, dict(options), user_code.factories[name], layer.to(device))
+        found = _at_rest(key, dict(options), layer.to(device))
         # Some need the layer's own width, or images. The model's trial has the last word.
         for columns, image in ((8, ()), (width, ()), (width, (1, 1))):
             x = fingerprints.activation_inputs(columns).to(device)

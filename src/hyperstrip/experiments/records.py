@@ -23,6 +23,14 @@ Epoch = dict[str, Any]
 
 
 @dataclass(frozen=True)
+class Tallies:
+    """A run's right answers in groups of test rows. They show how much those rows matter."""
+
+    rows: list[int]  # in each group
+    right: list[list[int]]  # (epochs, groups); a run that an older release began lacks its first
+
+
+@dataclass(frozen=True)
 class Record:
     spec: RunSpec
     status: str  # finished or diverged; in a checkpoint also running
@@ -32,6 +40,7 @@ class Record:
     classes: int = 10
     fingerprints: dict[str, Any] = field(default_factory=dict)  # of a user's code and data
     majority: float | None = None  # the commonest class's share of the training set
+    tallies: Tallies | None = None  # for a user's data
 
     @property
     def accuracy(self) -> float:
@@ -70,6 +79,7 @@ class Record:
             fields.get("classes", 10),
             dict(fields.get("fingerprints", {})),
             fields.get("majority"),
+            Tallies(**fields["tallies"]) if fields.get("tallies") else None,
         )
 
 
@@ -119,6 +129,11 @@ def _check_history(record: Record) -> None:
             value = epoch[name]
             if not (0 <= value <= 1 if name in _SHARES else value is None or value >= 0):
                 raise ValueError(f"{name} is {value!r}")
+    if tallies := record.tallies:
+        shares = [sum(counts) / max(sum(tallies.rows), 1) for counts in tallies.right]
+        ragged = {len(counts) for counts in tallies.right} != {len(tallies.rows)}
+        if ragged or not math.isclose(shares[-1], record.accuracy, abs_tol=1e-5):
+            raise ValueError("its tallies do not give its test accuracy")
 
 
 def find_records(runs_dir: Path, specs: list[RunSpec]) -> list[Record]:

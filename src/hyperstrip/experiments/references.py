@@ -5,6 +5,7 @@ import dis
 import functools
 import hashlib
 import inspect
+import itertools
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,6 +21,7 @@ from hyperstrip.experiments.hardware import GLOBAL_GENERATORS
 _TORCH_KEEPS = frozenset(vars(nn.Module())) - {"_parameters", "_buffers", "_modules"}
 _DEEPEST = 60
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _NO_EFFECT = ("NOP", "PUSH_NULL", "EXTENDED_ARG")
 
@@ -117,6 +119,7 @@ class References:
             self._variable(f"{kind.__name__}.{name}", member)
             for name, member in sorted(vars(kind).items())
             if inspect.isroutine(member) or not name.startswith(("__", "_abc_", "_backward_cls"))
+            if not name.startswith("__annotate")  # since Python 3.14 it holds the class's line
         ]
         return [self.describe(kind.__bases__), members]
 
@@ -197,9 +200,14 @@ def _part_used(value: Any, steps: list[dis.Instruction]) -> Any:
     fields = {} if isinstance(value, type | nn.Module) else getattr(value, "__dict__", {})
     if first.opname in _ATTRIBUTES and first.argval in fields:
         return _part_used(fields[first.argval], steps[1:])
-    if isinstance(value, dict) and (first.opname, second.opname) == ("LOAD_CONST", "BINARY_SUBSCR"):
+    if isinstance(value, dict) and first.opname in _CONSTANTS and _reads_entry(second):
         return _part_used(value.get(first.argval), steps[2:])
     return value
+
+
+def _reads_entry(step: dis.Instruction) -> bool:
+    """Whether it is ``value[key]``, which Python 3.14 made one of the binary operators."""
+    return step.opname == "BINARY_SUBSCR" or (step.opname, step.argrepr) == ("BINARY_OP", "[]")
 
 
 def _is_filled(steps: list[dis.Instruction]) -> bool:
@@ -208,7 +216,7 @@ def _is_filled(steps: list[dis.Instruction]) -> bool:
         return steps[0].argval == "setdefault"
     above = 0  # how many values lie on top of it
     for step in steps:
-        if above == 1 and step.opname in ("STORE_SUBSCR", "BINARY_SUBSCR"):
+        if above == 1 and (step.opname == "STORE_SUBSCR" or _reads_entry(step)):
             return step.opname == "STORE_SUBSCR"
         above += dis.stack_effect(step.opcode, step.arg)
         if above < 1 or step.opcode in dis.hasjrel:
@@ -217,7 +225,10 @@ def _is_filled(steps: list[dis.Instruction]) -> bool:
 
 
 def _instructions(code: CodeType) -> list[dis.Instruction]:
-    return [step for step in dis.get_instructions(code) if step.opname not in _NO_EFFECT]
+    """Since Python 3.13, a class's body stores the number of its first line. That is left out."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _NO_EFFECT]
+    pairs = itertools.pairwise([*steps, steps[-1]])
+    return [step for step, following in pairs if following.argval != "__firstlineno__"]
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:

@@ -1,12 +1,13 @@
 """Runs as tables: the same summaries and tests for a user's runs and for the book's."""
 
-import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 from torch import nn
 
@@ -18,6 +19,7 @@ from hyperstrip.experiments.records import METRICS, Epoch, Record, find_records,
 from hyperstrip.experiments.spec import SEEDS, RunSpec
 from hyperstrip.experiments.weights import trained_model
 from hyperstrip.support import parsing
+from hyperstrip.support.arrays import Floats
 from hyperstrip.support.files import BOOK_DATA
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ CELL = ["width", "activation"]
 STATISTICS = ["mean", "median", "std", "best", "worst"]
 _SETTINGS = [n for n in RunSpec.__dataclass_fields__ if n not in ("seed", "options", "tuned")]
 _IN_ROW = (*CELL, "trunk_activation")  # the last is part of the label
+_RESAMPLES = 2000  # of the test rows
 
 
 def read_runs(runs_dir: str | os.PathLike[str] = "runs", *, book: bool = True) -> "Results":
@@ -71,6 +74,7 @@ class Results:
     missing: tuple[RunSpec, ...] = ()  # those that were asked for, and not trained
     folder: Path = Path("runs")
     given: Mapping[str, Any] = field(default_factory=dict)  # the user's code and data
+    device: str = "cpu"  # that they asked for
 
     def __repr__(self) -> str:
         return self.table().round(4).to_string()
@@ -170,21 +174,29 @@ class Results:
     def gaps(self, against: str = "relu", target: float | None = None) -> pd.DataFrame:
         """Each activation's mean accuracy, less that of ``against`` with the same settings.
 
-        ``low`` and ``high`` bound the 95% interval for that row alone. After a search over learning
-        rates it pairs the seeds, and otherwise it is Welch's, as for the paper's tables. ``p`` is
-        corrected for the number of rows by Holm's method, and decides the ``outcome``: higher,
-        lower or undecided; or pending, with fewer than five runs on either side.
+        ``low`` and ``high`` bound the 95% interval for that row alone. ``p`` is corrected for the
+        number of rows by Holm's method, and decides the ``outcome``: higher, lower or undecided; or
+        pending, with fewer than five runs on either side.
+
+        ``covers`` says what the interval allows for. On your own data it pairs the seeds, and also
+        allows for the luck of the test rows, whose number is in ``test_rows``. It covers the seeds
+        alone on the book's data sets, and for older records that lack tallies. There it is Welch's,
+        as for the paper's tables, or paired after a search over learning rates.
 
         :param target: compare the epochs to this accuracy instead. Lower is then faster.
         """
-        table = self.table(target)
+        table, records = self.table(target), [*self.records, *self.from_book]
         runs, levels = self._counted(target)
-        column = "test_accuracy" if target is None else "to_target"
-        tuned = {
-            key: own.set_index("seed")[column].dropna()
-            for key, own in runs[runs["tuned"]].groupby(levels)
-        }
-        gaps = statistics.gaps(table, self._label(against), tuned)
+        paired, test_rows = {}, {}
+        for key, group in runs[runs["status"] != "missing"].groupby(levels):
+            found = [records[row] for row in group.index]
+            if tallies := next(filter(None, (record.tallies for record in found)), None):
+                test_rows[key] = sum(tallies.rows)
+            if tallies or found[0].spec.tuned:
+                paired[key] = by_seed(found, target)
+        gaps = statistics.gaps(table, self._label(against), paired)
+        if test_rows:
+            gaps["test_rows"] = pd.array([test_rows.get(key) for key in gaps.index], "Int64")
         return gaps.assign(rate=table["rate"]) if "rate" in table else gaps
 
     def _label(self, name: str) -> str:
@@ -195,9 +207,10 @@ class Results:
     def model(self, activation: str, seed: int = 0, width: int | None = None) -> nn.Module:
         """A run's trained module, in eval mode and on the CPU; after a search, at the chosen rate.
 
-        It takes a tensor of inputs as you gave them, and gives the logits of the sorted labels.
+        It takes inputs as you gave them, as a tensor, an array or a data frame, and gives the
+        logits of the sorted labels. It knows its columns and its labels, and so do its maps.
         PIL images go in as ``ToTensor`` makes them, CIFAR-10's as (n, 32, 32, 3) from 0 to 255,
-        and Imagenette's as the backbone's features.
+        and Imagenette's as the backbone's features. Code that runs only on a GPU stays there.
 
         :param width: needed if there are several.
         """
@@ -215,10 +228,10 @@ class Results:
                 f"that could be {' or '.join(record.spec.name for record in found)}. Give the "
                 "width, or call compare with the settings of one of them."
             )
-        return trained_model(found[0], self.folder, self.given)
+        return trained_model(found[0], self.folder, self.given, self.device)
 
     def plot(self, *, curves: bool = False, ax: "Axes | None" = None) -> "Axes":
-        """Each run's accuracy as a dot, with the mean and its 95% interval.
+        """Each run's accuracy as a dot, with the mean and its 95% interval over the seeds.
 
         Each width, and each other setting that varies, gets a panel, and the first is returned.
         With ``ax``, all share that one.
@@ -250,9 +263,7 @@ def epochs_frame(records: Iterable[Record]) -> pd.DataFrame:
 
 
 def _outcome(record: Record, target: float | None) -> Epoch:
-    speed = (
-        {} if target is None else {"to_target": epochs_to(record, parsing.share(target, "target"))}
-    )
+    speed = {} if target is None else {"to_target": epochs_to(record, target)}
     return {"status": record.status} | record.history[-1] | speed
 
 
@@ -268,10 +279,42 @@ def _frame(rows: list[tuple[RunSpec, Epoch]]) -> pd.DataFrame:
     return frame.assign(**dict.fromkeys(texts, ""), **dict.fromkeys(numbers, float("nan")))
 
 
+def by_seed(records: Sequence[Record], target: float | None) -> statistics.BySeed:
+    """The accuracies of these runs, or their epochs to the target. Older records lack resamples."""
+    groups = max(len(record.tallies.rows) if record.tallies else 0 for record in records)
+    results = {}
+    for record in records:
+        curves = np.array([[epoch["test_accuracy"] for epoch in record.history]])
+        if tallies := record.tallies:
+            times_drawn = _resamples(groups)
+            resampled = times_drawn @ np.transpose(tallies.right)
+            resampled = resampled / (times_drawn @ tallies.rows)[:, None]
+            if target is None:
+                curves = np.vstack([curves[:, -1:], resampled[:, -1:]])
+            elif len(tallies.right) == len(record.history):
+                curves = np.vstack([curves, resampled])
+        ends = curves[:, -1] if target is None else _first_reaching(curves, record, target)
+        results[record.spec.seed] = pd.Series(ends)
+    return statistics.BySeed(pd.DataFrame(results).T, groups)
+
+
+@cache
+def _resamples(groups: int) -> np.ndarray:
+    """How often each group of test rows is drawn, for each resample. It is always the same."""
+    return np.random.RandomState(0).multinomial(groups, [1 / groups] * groups, _RESAMPLES)
+
+
 def epochs_to(record: Record, target: float) -> float:
     """When test accuracy first reaches the target, interpolated from chance at epoch 0."""
-    accuracies = [1 / record.classes, *(epoch["test_accuracy"] for epoch in record.history)]
-    for epoch, (before, after) in enumerate(itertools.pairwise(accuracies)):
-        if after >= target:
-            return epoch + ((target - before) / (after - before) if before < target else 0.0)
-    return record.spec.epochs + 1.0
+    curve = [epoch["test_accuracy"] for epoch in record.history]
+    return _first_reaching(np.array([curve]), record, target).item()
+
+
+def _first_reaching(curves: Floats, record: Record, target: float) -> Floats:
+    """The same for each of these (curves, epochs) of a run."""
+    target = parsing.share(target, "target")
+    epoch, each = (curves >= target).argmax(1), np.arange(len(curves))
+    before, after = np.insert(curves, 0, 1 / record.classes, 1)[each, epoch], curves[each, epoch]
+    rises = (before < target) & (target <= after)
+    share = np.divide(target - before, after - before, np.zeros(len(curves)), where=rises)
+    return np.where(after >= target, epoch + share, record.spec.epochs + 1.0)

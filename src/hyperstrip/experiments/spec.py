@@ -1,5 +1,6 @@
 """Everything that decides a training run. It names a user's code, and never imports it."""
 
+import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -13,6 +14,7 @@ from hyperstrip.support import parsing
 BACKBONES, OPTIMIZERS = ("resnet18", "vgg19"), ("adam", "sgd")
 WIDTHS, SEEDS = (10, 32, 64), (0, 1, 2, 3, 4)
 MAX_WIDTH, MAX_RUNS = 4096, 10_000
+_NAME = r"\w[\w.+ -]{0,59}"  # that can be part of a file's name
 _OF_THE_BOOKS_MODEL = ("dropout", "feature_scale", "trunk_activation", "standardise")
 
 
@@ -22,12 +24,21 @@ def is_own(name: str | None) -> bool:
 
 
 def own_name(name: str, what: str) -> str:
-    if not re.fullmatch(r"\w[\w.]*:\w[\w.+ -]{0,59}", text := str(name).strip()):
+    if not re.fullmatch(rf"\w[\w.]*:{_NAME}", text := str(name).strip()):
         raise HyperstripError(
             f"{what} {name!r} must be module:name, such as mine:Bump; a name may hold letters, "
             "digits, spaces and . + - _"
         )
     return text
+
+
+def handed_over(label: Any) -> str:
+    """The name in specs of what a user has handed over under this label, which may be any text."""
+    text = str(label)
+    if re.fullmatch(_NAME, text) and text == text.strip():
+        return f"own:{text}"
+    digest = hashlib.sha256(ascii(text).encode()).hexdigest()[:8]
+    return "own:" + "-".join([*re.findall(r"\w+", text[:20]), digest])
 
 
 def activation_name(name: str, what: str = "activation") -> str:

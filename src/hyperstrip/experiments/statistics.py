@@ -4,7 +4,7 @@ Welch's test needs only means, deviations and counts, so the paper's rows get it
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,8 +29,19 @@ def compare(summary: pd.DataFrame, pairs: Mapping[str, tuple[Hashable, Hashable]
     return _judge(frame, RUNS_NEEDED)
 
 
+class BySeed(NamedTuple):
+    """One activation's results, in a row for each seed.
+
+    Column 0 holds the result on the test set. Any others hold it on resamples of that set's
+    `groups` of rows, which are the same resamples for every run.
+    """
+
+    results: pd.DataFrame
+    groups: int = 0
+
+
 def gaps(
-    summary: pd.DataFrame, against: str, by_seed: Mapping[Any, pd.Series] | None = None
+    summary: pd.DataFrame, against: str, by_seed: Mapping[Any, BySeed] | None = None
 ) -> pd.DataFrame:
     """Each activation, the last level of the index, against one with the same settings.
 
@@ -40,12 +51,36 @@ def gaps(
     for key in keys:
         base = (*key[:-1], against)
         if key in seeds and base in seeds:
-            rows.append(_student((seeds[key] - seeds[base]).dropna().to_numpy(float), 0)[:-1])
+            rows.append(paired_gap(seeds[key], seeds[base]))
         else:
-            rows.append(_welch(*(summary.reindex([own]).iloc[0] for own in (key, base))))
-    frame = _judge(pd.DataFrame(rows, columns=_COLUMNS, dtype=float), RUNS_NEEDED)
+            rows.append((*_welch(*(summary.reindex([row]).iloc[0] for row in (key, base))), False))
+    frame = pd.DataFrame(rows, columns=[*_COLUMNS, "covers"], dtype=float)
+    covers = frame.pop("covers").map({0: "seeds alone", 1: "seeds and test rows"})
+    frame = _judge(frame, RUNS_NEEDED).assign(covers=covers)
     frame = frame.set_axis(pd.MultiIndex.from_tuples(keys, names=summary.index.names))
     return frame.fillna({"runs": 0}).astype({"runs": int})
+
+
+def paired_gap(first: BySeed, second: BySeed) -> tuple[float, ...]:
+    """The runs, their mean, its interval, its p-value, and whether those allow for the test rows.
+
+    All seeds share those rows, so more seeds cannot average their luck away. The resamples measure
+    it, and its variance is added to that of the seeds.
+    """
+    differences = (first.results - second.results).dropna(subset=0).to_numpy(float)
+    whole, resampled, groups = differences[:, 0], differences[:, 1:], first.groups
+    seeds, has_rows = len(whole), groups > 1 and not np.isnan(resampled).any()
+    if seeds < 2 or not has_rows:
+        return *_student(whole, 0)[:-1], has_rows
+    of_seeds = whole.var(ddof=1) / seeds
+    # From one resample to the next, two different seeds move together only because of the rows.
+    together = np.cov(resampled)[~np.eye(seeds, dtype=bool)].mean()
+    of_rows = max(0.0, together * groups / (groups - 1))
+    if (error := np.sqrt(of_seeds + of_rows)) < _NO_SPREAD:
+        return seeds, whole.mean(), np.nan, np.nan, np.nan, True
+    freedom = error**4 / (of_seeds**2 / (seeds - 1) + of_rows**2 / (groups - 1))  # Satterthwaite's
+    p = 2 * stats.t.sf(abs(whole.mean()) / error, freedom)
+    return seeds, whole.mean(), *stats.t.interval(1 - _LEVEL, freedom, whole.mean(), error), p, True
 
 
 def paired(differences: Mapping[str, Sequence[float]], margin: float, needed: int) -> pd.DataFrame:

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from tqdm import tqdm
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments.fingerprints import Fingerprints, changed
@@ -47,6 +46,7 @@ from hyperstrip.experiments.workers import (
 from hyperstrip.support import parsing
 from hyperstrip.support.defaults import new_tensors_on_cpu
 from hyperstrip.support.files import write_atomically
+from hyperstrip.support.progress import bar
 
 
 def sweep(
@@ -119,7 +119,7 @@ class _Sweep(ExitStack):
         }
         total, done = sum(spec.epochs for spec in owed), sum(self.epochs.values())
         self.bar = self.enter_context(
-            tqdm(total=total, initial=done, unit="epoch", smoothing=0.02, disable=not progress)
+            bar(progress, total=total, initial=done, unit="epoch", smoothing=0.02, leave=True)
         )
         self.callback(forget, self.name)
 
@@ -146,7 +146,8 @@ class _Sweep(ExitStack):
                     if not self._close_if_ended(spec, start):
                         submit(idle.pop(0), spec, start.to_bytes() if start else None)
             if self.waiting and not running:
-                self.bar.set_postfix_str("waiting for another sweep on this folder")
+                self.bar.set_postfix_str("waiting for another sweep on this folder", refresh=False)
+                self.bar.update(0)
                 time.sleep(1)
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 (name, order), state = running.pop(future), future.result()

@@ -16,12 +16,14 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware
 from hyperstrip.experiments.hardware import generator, seeded
 from hyperstrip.experiments.own_code import UserCode
-from hyperstrip.experiments.records import Checkpoint, Epoch, Record, stored
+from hyperstrip.experiments.records import Checkpoint, Epoch, Record, Tallies, stored
 from hyperstrip.experiments.references import unsaved_state
-from hyperstrip.experiments.spec import RunSpec
+from hyperstrip.experiments.spec import RunSpec, is_own
 from hyperstrip.models import ConvTrunk, Standardise, new_optimizer
 
 _ROWS_TO_STANDARDISE = 100_000
+#: The test rows are tallied in so many groups, which are the same for every run.
+_GROUPS = 40
 
 
 class Run:
@@ -47,9 +49,11 @@ class Run:
         with seeded(spec.seed, "test"):
             first = self.train.inputs[:2].clone()
         self.shape, self.strip = first.shape[1:], _Strip()
-        self.model = self.user_code.model(spec, self.shape, self.device, self.strip.watch)
+        self.model = hardware.with_cards_seeded(
+            lambda: self.user_code.model(spec, self.shape, self.device, self.strip.watch)
+        )
         if any(map(nn.parameter.is_lazy, self.model.parameters())):
-            with seeded(spec.seed, "weights", 1, self.device), torch.no_grad():
+            with seeded(spec.seed, "weights", 1), torch.no_grad():
                 self.model.eval()(first)
         if spec.standardise:
             self._standardise(self.model)
@@ -60,7 +64,7 @@ class Run:
             self.optimizer.load_state_dict(before.optimizer)
 
     def _standardise(self, model: Any) -> None:
-        with seeded(self.spec.seed, "weights", 2, self.device):
+        with seeded(self.spec.seed, "weights", 2):
             model.rescale.fit(model.activation, self.spec.width)
             if isinstance(model.trunk, Standardise):
                 rows = self.rows[:: len(self.rows) // _ROWS_TO_STANDARDISE + 1]
@@ -72,18 +76,21 @@ class Run:
         history = self.record.history if self.record else []
         epoch = len(history) + 1
         with hardware.repeatable():
-            with seeded(spec.seed, "dropout", epoch, self.device):
+            with seeded(spec.seed, "dropout", epoch):
                 order = torch.randperm(
                     len(self.rows), generator=generator(spec.seed, "order", epoch)
                 )
                 rows = self.rows[order].to(self.device)
                 metrics = _scores(self.fit(rows), self.train.labels[rows], "train")
-            with seeded(spec.seed, "test", epoch, self.device):
+            with seeded(spec.seed, "test", epoch):
                 self.strip.batches = []
-                metrics |= self._evaluate(self.test, torch.arange(len(self.test)), "test")
-                metrics |= self.strip.shares()
+                logits = self._logits(self.test, torch.arange(len(self.test)))
+                metrics |= _scores(logits, self.test.labels, "test") | self.strip.shares()
                 if len(self.held_out):
-                    metrics |= self._evaluate(self.train, self.held_out, "validation")
+                    labels = self.train.labels[self.held_out.to(self.device)]
+                    metrics |= _scores(
+                        self._logits(self.train, self.held_out), labels, "validation"
+                    )
 
         whole = unsaved_state(self.model) == self.first_state
         if self.just_resumed and not whole:  # an older checkpoint does not say what it lacks
@@ -101,6 +108,7 @@ class Run:
             self.classes,
             self.record.fingerprints if self.record else {},
             self.majority,
+            self._tallies(logits),
         )
         state = self.optimizer.state_dict() if self.record.status == "running" else None
         return Checkpoint(self.record, self.model.state_dict(), state, whole)
@@ -118,7 +126,7 @@ class Run:
         return torch.cat(outputs)
 
     @torch.no_grad()
-    def _evaluate(self, split: Split, rows: Tensor, name: str) -> Epoch:
+    def _logits(self, split: Split, rows: Tensor) -> Tensor:
         size = 64 if len(self.shape) > 1 and self.device.type == "cpu" else 2000  # for the cache
         size = self.spec.batch_size if self.spec.model or self.shape.numel() > 3072 else size
         outputs, rows = [], rows.to(self.device)
@@ -126,7 +134,18 @@ class Run:
         for batch in rows.split(size):
             outputs.append(self.model(split.inputs[batch]))
             self.strip.end_batch()
-        return _scores(torch.cat(outputs), split.labels[rows], name)
+        return torch.cat(outputs)
+
+    def _tallies(self, logits: Tensor) -> Tallies | None:
+        """Only for a user's data: the book's tables keep the paper's protocol."""
+        if not is_own(self.spec.dataset):
+            return None
+        right = (logits.argmax(1) == self.test.labels).cpu()
+        shuffled = right[torch.randperm(len(right), generator=generator(0, "test"))]
+        groups = shuffled.tensor_split(min(_GROUPS, len(right)))
+        earlier = self.record.tallies.right if self.record and self.record.tallies else []
+        counts = [int(group.sum()) for group in groups]
+        return Tallies([len(group) for group in groups], [*earlier, counts])
 
 
 class _Strip:

@@ -1,5 +1,6 @@
 """The model that a run has trained, from its last checkpoint."""
 
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,15 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments.own_code import UserCode, try_out
 from hyperstrip.experiments.records import Record, checkpoint_path, read_checkpoint
 from hyperstrip.experiments.sweep import refuse_changes
-from hyperstrip.models import ConvTrunk, Divide
+from hyperstrip.models import ConvTrunk, Inputs, Labels
 from hyperstrip.support.defaults import new_tensors_on_cpu
 
 
-def trained_model(record: Record, folder: Path, given: Mapping[str, Any]) -> nn.Module:
-    """On the CPU. `given` holds the user's code and data, which must be as they were."""
+def trained_model(record: Record, folder: Path, given: Mapping[str, Any], device: str) -> nn.Module:
+    """On the CPU, or on the device if it runs only there.
+
+    `given` holds the user's code and data, which must be as they were.
+    """
     spec, checkpoint = record.spec, read_checkpoint(folder, record.spec)
     if checkpoint is None or checkpoint.record.history != record.history:
         raise HyperstripError(
@@ -34,14 +38,27 @@ def trained_model(record: Record, folder: Path, given: Mapping[str, Any]) -> nn.
             )
     with new_tensors_on_cpu():
         code = UserCode.of([spec], given)
-        refuse_changes([record], try_out(code, spec, "cpu"), folder)
+        try:
+            fingerprints, device = try_out(code, spec, "cpu"), "cpu"
+        except HyperstripError as error:
+            if not any(key.endswith(" on cuda") for key in record.fingerprints):
+                raise
+            if device == "cpu":
+                raise HyperstripError(
+                    f"the code of {spec.name} runs only on a GPU. Call compare as before, with its "
+                    "device, which trains nothing again, and take the model from its results."
+                ) from error
+            fingerprints = try_out(code, spec, device)
+        refuse_changes([record], fingerprints, folder)
         data = code.data.get(spec.dataset)
         example = data.train.inputs[:1] if data else code.tasks[spec.dataset].example()
-        model = code.model(spec, example.shape[1:], torch.device("cpu"))
-    model.load_state_dict(checkpoint.model)
+        model = code.model(spec, example.shape[1:], torch.device(device))
+        model.load_state_dict(checkpoint.model)
+        if data:
+            first, last = Inputs(data.columns, data.divisor).to(device), Labels(data.labels)
+            layers = OrderedDict(inputs=first, **dict(model.named_children()), labels=last)
+            model = nn.Sequential(layers)
     for layer in model.modules():
         if isinstance(layer, ConvTrunk):
             layer.bf16 = False
-    if data and data.divisor != 1:
-        model = nn.Sequential(Divide(data.divisor), model)
     return model.eval().requires_grad_(False)

@@ -1,5 +1,6 @@
 """Classes by their names, and by their positions among a model's outputs."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -32,20 +33,39 @@ def class_names(
 
 def names_for(given: Iterable[Any] | None, head: Head) -> tuple[str, ...] | None:
     """The names that a result keeps: the user's, or else the model's labels."""
-    return head.labels if given is None else tuple(class_names(given, head.classes, head.labels))
+    if given is None:
+        return head.names
+    names = class_names(given, head.classes, head.names)
+    labels = head.labels or ()
+    if not labels and head.levels and len(ends := head.levels.labels or ()) == 2:
+        labels = ends[0], *head.levels.bands[1:-1], ends[1]
+    ours, theirs = ([_key(text).strip().casefold() for text in texts] for texts in (names, labels))
+    for name, spelt, label in zip(names, ours, theirs, strict=False):
+        renumbered = spelt.isdecimal() and set(ours) != set(theirs)  # such as from 1, not from 0
+        if spelt != label and spelt in theirs and not renumbered:
+            raise HyperstripError(
+                f"names gives {name!r} to another class than the model does. The classes are "
+                f"{', '.join(labels)}, in that order."
+            )
+    return tuple(names)
+
+
+def spells(spelling: Sequence[Any] | None, labels: Any) -> bool:
+    """Whether this list holds all the labels."""
+    return spelling is not None and set(_keys(labels)) <= set(map(_key, spelling))
 
 
 def positions(labels: Any, what: str, *spellings: Sequence[Any] | None) -> Ints:
     """Each label's place in the first of these lists that holds them all."""
-    given = [_key(label) for label in np.ravel(np.array(_as_list(without_tensors(labels)), object))]
-    known = list(dict.fromkeys(tuple(own) for own in spellings if own is not None))
-    tables = [{_key(name): place for place, name in enumerate(own)} for own in known]
+    given = _keys(labels)
+    known = list(dict.fromkeys(tuple(names) for names in spellings if names is not None))
+    tables = [{_key(name): place for place, name in enumerate(names)} for names in known]
     for table in tables:
         if table.keys() >= set(given):
             return np.array([table[label] for label in given], np.int64)
     closest = max(tables, key=lambda table: len(table.keys() & set(given)))
     strange = next(label for label in given if label not in closest)
-    listed = " or ".join(", ".join(map(str, own[:12])) + ", …" * (len(own) > 12) for own in known)
+    listed = " or ".join(", ".join(map(str, row[:12])) + ", …" * (len(row) > 12) for row in known)
     raise HyperstripError(f"{what} holds {strange}, but the classes are {listed}")
 
 
@@ -54,8 +74,14 @@ def position(label: Any, what: str, head: Head, names: Sequence[str] | None) -> 
     if np.ndim(without_tensors(label)):
         raise HyperstripError(f"{what} must be one class, not {label!r}")
     places, known = range(head.classes), head.labels or names
-    (by_name,) = positions(label, what, head.labels, names, places)
-    (by_place,) = positions(label, what, places, head.labels, names)
+    is_label = head.levels and not head.labels and spells(head.levels.labels, label)
+    if is_label and not spells(names, label):
+        raise HyperstripError(
+            f"{what} {label} is a label of the model, but this map's classes are the bands between "
+            f"its levels. Name one of those: {', '.join(map(repr, names or ()))}."
+        )
+    (by_name,) = positions(label, what, head.names, names, places)
+    (by_place,) = positions(label, what, places, head.names, names)
     if by_name != by_place and known and not isinstance(label, str):
         raise HyperstripError(
             f"{what} {label} could be the class of that name, or the class at that position, "
@@ -63,6 +89,45 @@ def position(label: Any, what: str, head: Head, names: Sequence[str] | None) -> 
             f"{known[by_place]!r}."
         )
     return int(by_name)
+
+
+def markers_for(
+    y: Any, count: int, head: Head, *names: Sequence[str] | None
+) -> tuple[Ints, list[str]]:
+    """For each of so many points, the class of its marker, or -1; and any further classes' names.
+
+    A model's labels are no bands, so on a map with levels they come after the map's classes.
+    """
+    if y is None:
+        return np.full(count, -1), []
+    shape = np.shape(_as_array(y))
+    if len(shape) > 1 and min(shape) > 1:
+        raise HyperstripError(
+            f"y has shape {shape}, but each point needs one label. If y is one-hot, pass "
+            "numpy.argmax(y, axis=1)."
+        )
+    if np.prod(shape) != count:
+        raise HyperstripError(f"X has {count} points, but y has {np.prod(shape, dtype=int)} labels")
+    places = range(head.classes)
+    if head.levels is None:
+        found = positions(y, "y", head.labels, places, *names)
+        if (found != positions(y, "y", places, head.labels, *names)).any():
+            warnings.warn("y could be labels or positions, and is taken as labels", stacklevel=3)
+        return found, []
+    spellings = head.labels, head.levels.labels, *names, head.names, places
+    found = positions(y, "y", *spellings)
+    used = next(turn for turn, spelling in enumerate(spellings) if spells(spelling, y))
+    if used in (1, len(spellings) - 1):  # the model's labels, or plain numbers
+        return head.classes + found, [f"y = {label}" for label in spellings[used] or ()]
+    return found, []
+
+
+def _as_array(labels: Any) -> Any:
+    return np.array(_as_list(without_tensors(labels)), object)
+
+
+def _keys(labels: Any) -> list[str]:
+    return [_key(label) for label in _as_array(labels).ravel()]
 
 
 def _as_list(labels: Any) -> Any:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry.features import as_floats, first_names, in_order, names_in, same_shape
 from hyperstrip.geometry.plane import Plane, axes_of, named_plane
-from hyperstrip.read.frame import Frame
+from hyperstrip.read.frame import WRAPPING, Frame
 from hyperstrip.read.importing import features_of
 from hyperstrip.support.arrays import Floats
 
@@ -18,6 +18,10 @@ from hyperstrip.support.arrays import Floats
 _SMALLEST_SIDE, _LARGEST_COORDINATE = 1e-100, 1e100
 # Farther from the origin than this many sides, too few digits are left to draw with.
 _FARTHEST = 1e10
+_ON_A_PLANE = (
+    "A model with more inputs needs a box of two sides and a plane, such as "
+    "plane=hs.Plane.of_features(row, first, second)."
+)
 
 ThreeSides = tuple[Any, Any, Any]
 
@@ -35,11 +39,8 @@ class Box:
         """
         box = _ranges_in(box, names) if hasattr(box, "keys") else box
         bounds = as_floats(box, "box")
-        if bounds.shape[1:] == (2,) and len(bounds) > 3:
-            raise HyperstripError(
-                f"a box has two sides or three, not {len(bounds)}. A model with more inputs is "
-                "mapped on a plane through them."
-            )
+        if bounds.ndim == 2 and len(bounds) > 3:
+            raise _too_many_rows(len(bounds))
         if bounds.shape not in [(2, 2), (2 + solid, 2)] or not np.isfinite(bounds).all():
             raise HyperstripError(f"box must be ((x0, x1), (y0, y1)) and finite, not {box!r}")
         low, high = bounds.T
@@ -97,12 +98,21 @@ class Box:
         return ((self.low <= points) & (points <= self.high)).all(1)
 
 
+def _too_many_rows(rows: int) -> HyperstripError:
+    return HyperstripError(
+        f"box has {rows} rows, but a box has two sides or three. If that is your data, give its "
+        f"ranges in place of it: list(zip(X.min(axis=0), X.max(axis=0))). {_ON_A_PLANE}"
+    )
+
+
 def _ranges_in(box: Any, names: Sequence[str] | None) -> Any:
     """A table may hold the ranges in its rows or in its columns."""
     if hasattr(box, "columns") and hasattr(box, "T"):
         rows, columns = names_in(box.T), names_in(box)
         if names and set(names) <= set(rows or ()):
             box = box.T
+        elif len(box) > 3:
+            raise _too_many_rows(len(box))
         elif columns is None or not names and columns == ("min", "max"):
             return box
         elif not names and rows != ("min", "max"):
@@ -115,17 +125,23 @@ def box_for(model: Any, box: Any, plane: Plane | None) -> Box:
     if plane is not None and not isinstance(plane, Plane):
         raise HyperstripError(f"plane must be a Plane(origin, u, v), not {type(plane).__name__}")
     features = features_of(model) if hasattr(box, "keys") else None
+    if features and not plane:
+        named = {*(names_in(box) or ()), *(names_in(getattr(box, "T", {})) or ())} & {*features}
+        if 0 < len(named) < len(features):
+            raise HyperstripError(
+                f"box has ranges for {len(named)} of the model's {len(features)} features, and "
+                f"nothing says where the others are held. {_ON_A_PLANE}"
+            )
     area = Box.of(box, True, axes_of(named_plane(plane, features)) if plane else features)
     if plane and area.sides == 3:
-        raise HyperstripError("a plane takes a box of two sides, not three")
+        raise HyperstripError(f"a plane takes a box of two sides, not three. {WRAPPING}")
     return area
 
 
 def frame_of(box: Box, plane: Plane | None) -> Frame:
     """The inputs that the unit square stands for."""
     if plane is None:
-        cure = "A model that does not take one input for each side of the box needs a plane."
-        return Frame(np.zeros(box.sides), np.eye(box.sides), box.centre, box.half, cure)
+        return Frame(np.zeros(box.sides), np.eye(box.sides), box.centre, box.half, _ON_A_PLANE)
     cure = "The plane's vectors need the shape of one input, without the batch dimension."
     cure = "The row needs the model's features, in the types that it takes." if plane.held else cure
     axes = np.stack([plane.u, plane.v])

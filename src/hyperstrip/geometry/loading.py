@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -24,7 +26,7 @@ from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.geometry.skelex.solid import Cells, Solid
 from hyperstrip.geometry.storage import opened, require
 from hyperstrip.network import rounding
-from hyperstrip.network.graph import Bend, Head, Linear, Network, Step
+from hyperstrip.network.graph import Bend, Head, Levels, Linear, Network, Step
 from hyperstrip.read.frame import spread
 from hyperstrip.read.importing import Imported, Samples
 from hyperstrip.support.arrays import Floats, Ints
@@ -35,7 +37,7 @@ Loaded = Skeleton | Decision | LineSkeleton | Solid | Surface
 def load(path: str | os.PathLike[str]) -> Loaded:
     """Open what a result's ``save`` wrote. It needs no model, and runs no code from the file."""
     with opened(path) as (header, arrays):
-        reader = _Format1Reader if header["hyperstrip"] == 1 else _Reader
+        reader = {1: _Format1Reader, 2: _Format2Reader}.get(header["hyperstrip"], _Reader)
         return reader(header, arrays).result()
 
 
@@ -82,6 +84,8 @@ class _Reader:
         return self.head_of(len(masked), tuple(np.flatnonzero(masked).tolist()))
 
     def head_of(self, outputs: int, masked: tuple[int, ...] = ()) -> Head:
+        rule = self.header.get("rule", "highest")
+        require(rule in ("highest", "lowest", None), "rule")
         return Head(
             outputs,
             self.header["logits_of"],
@@ -90,7 +94,16 @@ class _Reader:
             tuple(self.header.get("last_steps", ["last step, which this file does not name"])),
             float(self.header.get("threshold", 0)),
             self.header.get("regressor", False),
+            rule,
+            self.levels(outputs),
         )
+
+    def levels(self, outputs: int) -> Levels | None:
+        if (levels := self.header.get("levels")) is None:
+            return None
+        values, labels = tuple(map(float, levels["values"])), levels["labels"]
+        require(len(values) + 1 == max(2, outputs), "levels")
+        return Levels(values, levels["of"], levels["quantity"], labels and tuple(labels))
 
     def layers(self, cells: int) -> Ints | None:
         return self.array("layers", cells, dtype=np.int64) if "layers" in self.arrays else None
@@ -100,10 +113,12 @@ class _Reader:
         values = self.array("values", len(knots), None)
         layers = self.array("layers", len(knots), dtype=np.int64)
         changes = tuple((t, before, after) for t, before, after in header["changes"])
-        names = self.names(values.shape[1])
-        return LineSkeleton(
-            knots, values, layers, changes, header["logits_of"], header["first"], names
-        )
+        if "masked" in self.arrays:
+            head, logits_of = self.head(), header["values_are_logits_of"]
+        else:  # before format 3 a line had no rule, and stored no head
+            head, logits_of = Head(values.shape[1], header["logits_of"]), header["logits_of"]
+        names = self.names(head.outputs)
+        return LineSkeleton(knots, values, layers, changes, logits_of, header["first"], head, names)
 
     def ranges(self, name: str, end: int) -> Ints:
         """Offsets that part so many items into runs of at least three."""
@@ -191,6 +206,24 @@ def _margins_of_stored(network: Network, partition: Partition) -> Margins:
     measured = rounding.measure(network, points)
     samples = Samples(points, measured.outputs, measured.errors)
     return margins_of_network(Imported(network, samples, measured.bounds), partition)
+
+
+class _Format2Reader(_Reader):
+    """Format 2 has no field for a rule or for levels, but other fields often show them."""
+
+    def head(self) -> Head:
+        head = super().head()
+        if self.header["kind"] not in ("Decision", "Surface"):
+            return head
+        if head.logits_of:
+            last_step = head.logits_of.removeprefix("reversed ")
+            rule = "highest" if last_step == head.logits_of else "lowest"
+            return replace(head, logits_of=last_step, rule=rule)
+        if head.labels and head.labels[0].startswith("up to "):
+            with suppress(ValueError):  # the bands' names end in their upper levels
+                values = tuple(float(band.rpartition(" ")[2]) for band in head.labels[:-1])
+                return replace(head, labels=None, levels=Levels(values, None, "output", None))
+        return replace(head, rule=None)
 
 
 class _Format1Reader(_Reader):

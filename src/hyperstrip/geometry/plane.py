@@ -1,6 +1,5 @@
 """A slice through a model's inputs, and points on it."""
 
-import warnings
 from collections.abc import Iterable, Sequence, Set
 from copy import copy
 from numbers import Real
@@ -44,6 +43,7 @@ class Plane:
     #: models that know their columns, are then matched by name and not by position.
     features: tuple[str, ...] | None = None
     samples: Floats | None = None  # the coordinates of those that `through` was given
+    unread: tuple[int, ...] = ()  # the places of fixed values that the model never reads
 
     def __init__(
         self, origin: ArrayLike, u: ArrayLike, v: ArrayLike, names: Sequence[str] | None = None
@@ -129,10 +129,12 @@ class Plane:
         return inputs
 
     def project(self, inputs: Any) -> Floats:
-        """The (n, 2) coordinates of the nearest points of the plane."""
+        """The (n, 2) coordinates of the points of the plane that are nearest to these inputs."""
         if names_in(inputs) or hasattr(inputs, "columns"):
             table = in_order(inputs, self.features, "the table")
             inputs = np.atleast_2d(np.asarray(table, object))
+        elif _shape_of(inputs) == self.origin.shape:
+            inputs = [inputs]
         rows = [np.ravel(without_tensors(in_order(x, self.features, "a row"))) for x in inputs]
         if sizes := {len(row) for row in rows} - {self.origin.size}:
             raise HyperstripError(
@@ -186,33 +188,70 @@ def _numbered(plane: Plane) -> bool:
 def as_points(points: ArrayLike, plane: Plane | None = None, dimensions: int = 2) -> Floats:
     """(n, dimensions) coordinates, or those of one point. Named columns go by their names."""
     first = points[0] if isinstance(points, list | tuple) and points else points
-    if len(names_in(first) or ()) == dimensions:
+    names = names_in(first) or ()
+    if len(names) == dimensions:
         points = in_order(points, axes_of(plane), "points")
+    elif plane and (names or _are_inputs(points, plane)):
+        raise HyperstripError(
+            "points must be coordinates on the plane, and these are whole inputs, which may lie "
+            "off it. For the nearest points on the plane, pass plane.project(points)."
+        )
     array = as_floats(points, "points")
     if array.shape[-1:] != (dimensions,) and array.size or array.ndim > 2:
         raise HyperstripError(f"points must have shape (n, {dimensions}), not {array.shape}")
     return array.reshape(-1, dimensions)
 
 
+def _shape_of(values: Any) -> tuple[int, ...]:
+    """That of nested lists too, by their first entries."""
+    if isinstance(values, list | tuple) and values:
+        return len(values), *_shape_of(values[0])
+    return tuple(getattr(values, "shape", ()))
+
+
+def _are_inputs(points: Any, plane: Plane) -> bool:
+    """Whether these have the shape of one input, or of several, and not that of coordinates."""
+    shape = _shape_of(points)
+    return plane.origin.shape in (shape, shape[1:]) and (2,) not in (shape, shape[1:])
+
+
 def coordinates_of(X: Any, plane: Plane | None) -> Floats:
     """Two columns are coordinates, and more are whole inputs."""
     if plane is None:
         return as_points(X)
+    shown = plane.names or ("s", "t")
     if names := names_in(X):
         whole = plane.features and set(plane.features) <= set(names)
         if whole and not _axes_are_features(plane):
             return plane.project(X)
-        axes = axes_of(plane)
-        if axes and (_axes_are_features(plane) or len(names) == 2 or set(axes) <= set(names)):
-            return as_points(in_order(X, axes, "X"))
+        named_axes = axes_of(plane) and (_axes_are_features(plane) or len(names) == 2)
+        if named_axes or set(shown) <= set(names):
+            return as_points(in_order(X, shown, "X"))
     array = np.asarray(without_tensors(X), object) if plane.held else as_floats(X, "X")
-    if array.shape[1:] == (2,) or array.shape == (2,):
-        if plane.origin.size == 2 and _varied(plane) != (0, 1):
-            warnings.warn(
-                "X is taken as coordinates; for inputs, pass plane.project(X)", stacklevel=3
-            )
-        return as_points(array)
-    return plane.project(array[None] if array.shape == plane.origin.shape else X)
+    if (2,) not in (array.shape, array.shape[1:]):
+        return plane.project(X)
+    points = as_points(array)
+    if (
+        plane.origin.size == 2
+        and _varied(plane) != (0, 1)
+        and (plane.project(points) != points).any()
+    ):
+        raise HyperstripError(
+            "X could be the model's two inputs, or coordinates on the plane, and here those "
+            f"differ. Name the columns: for coordinates, pass dict(zip({shown}, X.T)), and for "
+            f"inputs, dict(zip({shown}, plane.project(X).T))."
+        )
+    return points
+
+
+def plane_of_map(
+    plane: Plane | None, features: tuple[str, ...] | None, unread: tuple[int, ...]
+) -> Plane | None:
+    """The plane as a map keeps it, with what the model has told of its inputs."""
+    plane = copy(named_plane(plane, features))
+    if plane:
+        plane.unread = unread
+    return plane
 
 
 def named_plane(plane: Plane | None, features: tuple[str, ...] | None) -> Plane | None:

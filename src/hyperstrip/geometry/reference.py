@@ -181,7 +181,12 @@ def _weighted_sums(
 
 
 def membership_polygons(functions: Sequence[NeuronSkeleton]) -> list[Any]:
-    """BoundEx. For each class, the pieces of tiles on which its function is the largest."""
+    """BoundEx. For each class, the pieces of tiles on which its function is the largest.
+
+    A single function is class 1's, against zero.
+    """
+    if len(functions) == 1:
+        functions = [functions[0].scale(0), functions[0]]
     result = []
     for i, mine in enumerate(functions):
         region = mine.scale(0)

@@ -3,12 +3,14 @@
 import io
 import json
 import math
+import mimetypes
 import os
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,12 @@ from hyperstrip.geometry.plane import Plane
 from hyperstrip.network.graph import Head
 from hyperstrip.support.files import check_writable, write_atomically
 
-FORMAT = 2
+FORMAT = 3
+#: Beside those that Python knows, the endings of files that a saved map must not replace.
+_OTHER_ENDINGS = {
+    *(".ply", ".stl", ".glb", ".gltf", ".geojson", ".webp", ".md", ".ipynb", ".xlsx", ".parquet"),
+    *(".onnx", ".pt", ".pth", ".safetensors", ".npy", ".pkl", ".pickle", ".joblib", ".gz"),
+}
 _DAMAGE = (ValueError, KeyError, TypeError, IndexError, EOFError, OSError, RuntimeError)
 _MOST_COMPRESSION = 1032  # that deflate can reach
 
@@ -41,9 +48,18 @@ class Result(ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, such as ``map.npz``, which :func:`load` opens without the model.
 
-        It holds none of the model's weights. A failure leaves an existing file as it was.
+        It holds none of the model's weights. It does hold the plane, with the row or the samples
+        that made it, but for the values in columns that the model never reads. A failure leaves
+        an existing file as it was.
         """
         path = Path(path).expanduser()
+        ending = path.suffix.lower()
+        taken = ending in _OTHER_ENDINGS or ending in mimetypes.MimeTypes().types_map[True]
+        if taken and ending not in (".zip", ".bin"):
+            raise HyperstripError(
+                f"save writes a map for hs.load, not a {ending} file, so end its name in .npz. A "
+                "picture comes from plot().figure.savefig, and a mesh from a surface's export."
+            )
         check_writable(path)
         header, arrays = self._contents()
         text = json.dumps({"hyperstrip": FORMAT, "kind": type(self).__name__} | header)
@@ -57,16 +73,45 @@ class Result(ABC):
         return preview(self.plot, solid=len(getattr(self, "box", ())) == 3)
 
 
+class Classified(Result):
+    """A map of classes, which knows how they were decided."""
+
+    head: Head
+
+    @property
+    def rule(self) -> str | None:
+        """``"highest"`` or ``"lowest"``; None for an older file that does not say."""
+        return self.head.rule
+
+    @property
+    def levels(self) -> tuple[float, ...] | None:
+        """The values at which the class changes, if levels were given."""
+        return self.head.levels.values if self.head.levels else None
+
+    @property
+    def of(self) -> str | int | None:
+        """The class, or the column of the outputs, that those levels divide."""
+        return self.head.levels.of if self.head.levels else None
+
+    def _described(self, what: str, caveat: str = "") -> str:
+        return f"<{'; '.join(filter(None, (what, self.head.reading, caveat)))}>"
+
+
 def setting_of(head: Head, box: Any, plane: Plane | None, names: Any) -> Contents:
-    """What a skeleton and a decision both store."""
+    """What every kind of map stores."""
     header = {"names": names, "box": box, "plane": None}
-    header |= {key: value for key, value in vars(head).items() if key not in ("outputs", "masked")}
+    header |= {
+        key: value for key, value in asdict(head).items() if key not in ("outputs", "masked")
+    }
     arrays: dict[str, Any] = {"masked": np.isin(np.arange(head.outputs), head.masked)}
     if plane:
-        held = [(place, _plain(value)) for place, value in plane.held.items()]
+        origin, unread = plane.origin.copy(), list(plane.unread)
+        origin.flat[unread] = np.nan
+        values = plane.held | dict.fromkeys(unread)
+        held = [(place, _plain(value)) for place, value in values.items()]
         header["plane"] = {"names": plane.names, "features": plane.features, "held": held}
         arrays |= {} if plane.samples is None else {"through": plane.samples}
-        arrays["plane"] = np.stack([plane.origin, plane.u, plane.v])
+        arrays["plane"] = np.stack([origin, plane.u, plane.v])
     return header, arrays
 
 

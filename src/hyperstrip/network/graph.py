@@ -6,12 +6,14 @@ last node holds the outputs.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hyperstrip.network.vectors import in_panels
-from hyperstrip.support.arrays import Floats
+from hyperstrip.support.arrays import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +68,29 @@ MASKED = -1e150
 
 
 @dataclass(frozen=True)
+class Levels:
+    """Values that divide one quantity into bands, which take the place of a model's classes."""
+
+    values: tuple[float, ...]
+    of: str | int | None  # the class or column; None if an older file does not say
+    quantity: str  # such as "P(deny)"
+    labels: tuple[str, ...] | None  # the model's own; of two, the quantity's comes last
+
+    @property
+    def texts(self) -> list[str]:
+        return [f"{level:.12g}" for level in self.values]
+
+    @property
+    def bands(self) -> tuple[str, ...]:
+        texts = self.texts
+        return f"up to {texts[0]}", *map(" to ".join, pairwise(texts)), f"above {texts[-1]}"
+
+    def __str__(self) -> str:
+        texts = self.texts if len(self.values) < 5 else [*self.texts[:2], "…", self.texts[-1]]
+        return f"{self.quantity} = {', '.join(texts)}"
+
+
+@dataclass(frozen=True)
 class Head:
     """What a model's outputs are. Unlike its steps, it tells nothing of its weights."""
 
@@ -76,6 +101,22 @@ class Head:
     last_steps: tuple[str, ...] = ()  # all that lie between the outputs and what the model gives
     threshold: float = 0.0  # above which a single output means class 1
     regressor: bool = False  # whether it is known to have no classes
+    rule: str | None = "highest"  # which output wins; None if an older file does not say
+    levels: Levels | None = None  # if there are any, the outputs are the scores of their bands
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """What the classes are called, unless the user names them."""
+        return self.labels or (self.levels.bands if self.levels else None)
+
+    @property
+    def reading(self) -> str:
+        """In words, how the classes were decided. It is empty if the highest output won."""
+        if self.levels:
+            return f"divided at {self.levels}"
+        if self.rule == "lowest":
+            return "the lowest output wins" if self.outputs > 1 else "class 1 is below zero"
+        return "" if self.rule else "saved without its rule and levels"
 
     @property
     def classes(self) -> int:
@@ -95,9 +136,12 @@ class Network:
     dimensions: int
     steps: tuple[Step, ...]
     head: Head
-    layers: tuple[int, ...] | None = (
-        None  # if bends were left out, the turns of those that are kept
-    )
+    #: For each bend, the number of the model's layer that it comes from. None: they count up.
+    layers: tuple[int, ...] | None = None
+
+    def layers_of(self, bends: Any) -> Ints:
+        """The model's layers, for these positions among the bends."""
+        return np.take(self.layers, bends) if self.layers else np.asarray(bends)
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:

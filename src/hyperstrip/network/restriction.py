@@ -66,7 +66,7 @@ def restrict(network: Network) -> Network:
             parts = bend.breakpoints, bend.slopes - slope, bend.intercepts - intercept
             departure = Bend((len(steps),), *(part.take(switching, 1) for part in parts))
             steps.append(departure)
-            layers.append(layer)
+            layers.append(int(network.layers_of(layer)))
             new = _extent(departure, centre[switching], radius[switching])
             nodes, symbols = (*nodes, len(steps)), np.hstack([symbols, new])
             state = np.pad(state, ((0, 0), (0, len(switching)), (0, 0)))

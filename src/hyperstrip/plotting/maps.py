@@ -1,7 +1,7 @@
 """Tiles, decision polygons and lines, drawn from arrays, under the user's matplotlib settings."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import cycle, pairwise
 from typing import Any
 
 import numpy as np
@@ -187,6 +187,27 @@ def draw_zeros(ax: Axes, segments: Floats) -> None:
         bar.ax.axhline(0, color=INK, linewidth=1.8)
 
 
+def draw_data(
+    ax: Axes, points: Floats, labels: Ints, colours: Mapping[int, Any], **style: Any
+) -> dict[int, dict[str, Any]]:
+    """Points of two or three coordinates. Returns how a key should draw each class's marker."""
+    marks = {}
+    for label in np.unique(labels).tolist():
+        marker = MARKERS[max(label, 0) % len(MARKERS)]
+        colour = colours.get(label, class_colour(label) if label >= 0 else "white")
+        ax.scatter(  # type: ignore[misc]
+            *points[labels == label].T,
+            s=np.clip(6000 / len(points), 4, 24),
+            marker=marker,
+            color=colour,
+            edgecolors=INK,
+            linewidths=0.5 if len(points) < 1000 else 0.2,
+            **style,
+        )
+        marks[label] = {"marker": marker, "markerfacecolor": colour, "markeredgecolor": INK}
+    return marks
+
+
 def draw_decision(
     ax: Axes,
     polygons: Mapping[int, Any],
@@ -200,27 +221,12 @@ def draw_decision(
 
     Names keep clear of the samples that a plane runs through.
     """
-    points, labels = data
     for label, polygon in polygons.items():
         fill(
             ax, shapely.get_parts(polygon), [colours.get(label, pale_colour(label))], zorder=CLASSES
         )
     draw_lines(ax, boundary, linewidth=1.4, zorder=BOUNDARY)
-    marks = {}
-    for label in np.unique(labels).tolist():
-        marker = MARKERS[max(label, 0) % len(MARKERS)]
-        colour = colours.get(label, class_colour(label) if label >= 0 else "white")
-        ax.scatter(
-            points[labels == label, 0],
-            points[labels == label, 1],
-            s=np.clip(6000 / len(points), 4, 24),
-            marker=marker,
-            color=colour,
-            edgecolors=INK,
-            linewidths=0.5 if len(points) < 1000 else 0.2,
-            zorder=DATA,
-        )
-        marks[label] = {"marker": marker, "markerfacecolor": colour, "markeredgecolor": INK}
+    marks = draw_data(ax, *data, colours, zorder=DATA)
     largest = sorted(polygons, key=lambda label: -polygons[label].area)
     shown = list(dict.fromkeys([*largest, *(label for label in marks if label >= 0)]))
     for label in sorted(shown[:LONGEST_LEGEND]):
@@ -272,21 +278,33 @@ def _name_regions(
 
 
 def draw_line(
-    ax: Axes, knots: Floats, values: Floats, winners: Mapping[float, int], names: Sequence[str]
+    ax: Axes,
+    knots: Floats,
+    values: Floats,
+    winners: Mapping[float, int],
+    names: Sequence[str],
+    banded: bool,
 ) -> None:
-    """Outputs against t. winners holds the class from each value of t on; a regressor has none."""
+    """Outputs against t. winners holds the class from each value of t on; a regressor has none.
+
+    If `banded`, the classes are not those of the outputs, so no curve gets a class's colour.
+    """
     outputs = values.shape[1]
     for (start, end), label in zip(pairwise([*winners, 1]), winners.values(), strict=True):
         ax.axvspan(start, end, color=class_colour(label), alpha=0.2, linewidth=0, zorder=CLASSES)
-    if outputs == 1:
-        ax.plot(knots, values, color=INK, linewidth=1.5)
+    if banded or outputs == 1:
         for label in sorted(set(winners.values())):
             add_key(ax, names[label], color=class_colour(label), alpha=0.2, **SWATCH)
-    for label in range(outputs if outputs > 1 else 0):
-        if label in winners.values() or outputs < _MANY_CLASSES:
-            ax.plot(knots, values[:, label], color=class_colour(label), linewidth=1.5)
-            add_key(ax, names[label], color=class_colour(label), linewidth=1.5)
-        else:
-            ax.plot(knots, values[:, label], color=GREY, linewidth=0.4, zorder=1.5)
+        for output, dashes in zip(range(outputs), cycle(["-", "--", ":", "-."]), strict=False):
+            ax.plot(knots, values[:, output], color=INK, linewidth=1.5, linestyle=dashes)
+            if outputs > 1:
+                add_key(ax, f"output {output}", color=INK, linewidth=1.5, linestyle=dashes)
+    else:
+        for label in range(outputs):
+            if label in winners.values() or outputs < _MANY_CLASSES:
+                ax.plot(knots, values[:, label], color=class_colour(label), linewidth=1.5)
+                add_key(ax, names[label], color=class_colour(label), linewidth=1.5)
+            else:
+                ax.plot(knots, values[:, label], color=GREY, linewidth=0.4, zorder=1.5)
     ax.set(xlim=(0, 1), xlabel="t")
     legend(ax)

@@ -24,6 +24,15 @@ def library() -> ModuleType:
     return trimesh
 
 
+def outward(vertices: Floats, triangles: Ints) -> Ints:
+    """The same triangles, turned over if they make a closed surface that is inside out."""
+    starts, ends = triangles.ravel(), np.roll(triangles, 1, axis=1).ravel()
+    there, back = np.sort(starts * len(vertices) + ends), np.sort(ends * len(vertices) + starts)
+    closed = (there == back).all()
+    volume = np.linalg.det(vertices[triangles] - vertices[triangles[0, 0]]).sum()
+    return triangles[:, ::-1] if closed and volume < 0 else triangles
+
+
 def export(path: Path, vertices: Floats, triangles: Ints, box: Any) -> None:
     kind = parsing.choice(path.suffix[1:], "file ending", KINDS)
     check_writable(path)

@@ -68,7 +68,9 @@ def _draw_dots(runs: pd.DataFrame, order: list[str], ax: Axes) -> None:
         scores = own["test_accuracy"]
         reach = stats.t.ppf(0.975, len(scores) - 1) * scores.std() / np.sqrt(len(scores))
         ax.errorbar(scores.mean(), place + 0.2, xerr=reach, color=INK, marker="|", linewidth=1.2)
-    ax.set_yticks(range(len(order)), order, fontfamily=fonts_for("".join(order))[0])
+    ax.set_yticks(
+        range(len(order)), order, fontfamily=fonts_for("".join(order))[0], parse_math=False
+    )
     ax.set(ylim=(len(order) - 0.4, -0.7), xlabel="test accuracy")
     ax.locator_params("x", nbins=5)
     ax.grid(axis="x", alpha=0.4)
@@ -84,6 +86,8 @@ def _draw_curves(runs: pd.DataFrame, order: list[str], ax: Axes) -> None:
         (lines[label],) = ax.plot(epochs, curves.mean(), **look)
         ax.fill_between(epochs, curves.min(), curves.max(), color=tint, alpha=0.18, linewidth=0)
     font = {"family": fonts_for("".join(order))[0], "size": 9}
-    ax.legend(lines.values(), lines.keys(), prop=font, loc="lower right")
+    key = ax.legend(lines.values(), ["label"] * len(lines), prop=font, loc="lower right")
+    for text, label in zip(key.get_texts(), lines, strict=True):
+        text.set(text=label, parse_math=False)
     ax.set(xlabel="epoch", ylabel="test accuracy")
     ax.grid(axis="y", alpha=0.4)

@@ -10,6 +10,7 @@ from mpl_toolkits.mplot3d import Axes3D
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
 from hyperstrip.errors import HyperstripError
+from hyperstrip.plotting.maps import draw_data
 from hyperstrip.plotting.style import INK, SWATCH, add_key, class_colour, legend, write
 from hyperstrip.support.arrays import Floats, Ints
 
@@ -54,17 +55,32 @@ def shaded(triangles: Floats, colours: Any, box: Any) -> Floats:
     return colours * (0.55 + 0.45 * abs(normals @ _LIGHT) / lengths)[:, None].clip(0, 1)
 
 
-def draw_surface(ax: Any, triangles: Floats, sides: Ints, names: Sequence[str], box: Any) -> None:
+def draw_surface(
+    ax: Any,
+    triangles: Floats,
+    sides: Ints,
+    names: Sequence[str],
+    box: Any,
+    data: tuple[Floats, Ints],
+) -> None:
+    """data is points and their classes, or -1 for none."""
+    points, labels = data
+    for label, marker in draw_data(ax, points, labels, {}, depthshade=False).items():
+        if label >= 0:
+            add_key(ax, names[label], linestyle="none", **marker)
     if not len(triangles):
         return
     pairs, kind = np.unique(sides @ [len(names), 1], return_inverse=True)
-    colours = np.array([to_rgb(class_colour(index)) for index in range(len(pairs))])
+    first = labels.max(initial=-1) + 1  # of the colours that no marker has
+    colours = np.array([to_rgb(class_colour(first + index)) for index in range(len(pairs))])
     lit, many = shaded(triangles, colours[kind], box), len(triangles) > _MANY_FACES
-    # Without an edge of their own colour, neighbours would show a pale seam.
-    ax.add_collection3d(
-        Poly3DCollection(triangles, facecolors=lit, edgecolors=lit, linewidths=0.3, rasterized=many)
+    # Without an edge of their own colour, opaque neighbours would show a pale seam.
+    look = (
+        {"alpha": 0.3, "linewidths": 0} if len(points) else {"edgecolors": lit, "linewidths": 0.3}
     )
-    for (low, high), colour in zip(
-        np.transpose(np.divmod(pairs, len(names))), colours, strict=True
-    ):
-        add_key(ax, f"{names[low]} | {names[high]}", color=colour, **SWATCH)
+    ax.add_collection3d(Poly3DCollection(triangles, facecolors=lit, rasterized=many, **look))
+    for pair, colour in zip(pairs, colours, strict=True):
+        low, high = divmod(pair, len(names))
+        add_key(
+            ax, f"{names[low]} | {names[high]}", color=colour, alpha=look.get("alpha"), **SWATCH
+        )

@@ -1,5 +1,6 @@
 """One look for every figure, safe for colour-blind readers; and users' names as plain text."""
 
+import textwrap
 import unicodedata
 import warnings
 from functools import cache
@@ -70,19 +71,24 @@ def class_colour(label: int) -> Any:
 
 HALO: list[Any] = [patheffects.withStroke(linewidth=2, foreground="white")]
 LONGEST_LEGEND, _LONGEST_NAME, _LEGEND_ROWS = 23, 40, 12
+_REMARK_WIDTH = 24  # letters
 
 
-def _printable(name: str) -> str:
+def _printable(text: str) -> str:
     """A control character would spoil an SVG."""
-    name = "".join(
-        " " if unicodedata.category(c) == "Cc" or c in "\ufffe\uffff" else c for c in name
+    return "".join(
+        " " if unicodedata.category(c) == "Cc" or c in "\ufffe\uffff" else c for c in text
     )
+
+
+def _shortened(name: str) -> str:
+    name = _printable(name)
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
 
 
-def write(text: Text, name: str) -> None:
-    """A user's $ is no formula."""
-    name = _printable(name)
+def write(text: Text, name: str, whole: bool = False) -> None:
+    """A user's $ is no formula. A long name is cut short, or if it must stay `whole`, wrapped."""
+    name = textwrap.fill(_printable(name), _REMARK_WIDTH) if whole else _shortened(name)
     families, missing = fonts_for(name)
     if missing:
         warnings.warn(no_font(missing), stacklevel=2)
@@ -140,15 +146,22 @@ def add_key(ax: Axes, name: str, **style: Any) -> None:
     ax.add_line(key)
 
 
+def add_remark(ax: Axes, text: str) -> None:
+    """An entry of the key that has no symbol, unless the text is empty."""
+    if text:
+        add_key(ax, text, gid="remark", linestyle="none")
+
+
 def legend(ax: Axes) -> None:
-    """A map's key, beside the axes, with its classes first."""
+    """A map's key, beside the axes, with any remark and then its classes first."""
     keys = [line for line in ax.lines if isinstance(line, _Key)]
-    keys = sorted(keys, key=lambda key: key.get_gid() != "class")[: 3 * _LEGEND_ROWS]
+    ranks: dict[Any, int] = {"remark": 0, "class": 1}
+    keys = sorted(keys, key=lambda key: ranks.get(key.get_gid(), 2))[: 3 * _LEGEND_ROWS]
     if keys:
         place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
         shown = ax.legend(keys, ["key"] * len(keys), ncols=-(-len(keys) // _LEGEND_ROWS), **place)
         for text, key in zip(shown.get_texts(), keys, strict=True):
-            write(text, key.name)
+            write(text, key.name, whole=key.get_gid() == "remark")
 
 
 def roomiest(region: Any, name: str, sides: Any, upright: bool = False) -> tuple[Floats, float]:

@@ -23,6 +23,8 @@ class Builder:
         self.dimensions = dimensions
         self.steps: list[Step] = []
         self.neurons = 0
+        #: The number of the model's latest activation, or round of maxima; and each bend's.
+        self.layer, self.layers = -1, dict[int, int]()
         self.starts = [1, 1 + dimensions]  # each node's first slot, and the next free one
         self.coordinates = terms.make(np.arange(*self.starts), 1, 0, 0)
 
@@ -77,6 +79,10 @@ class Builder:
 
     def bend(self, z: Terms, breakpoints: list, slopes: list, intercepts: list) -> Terms:
         """A continuous function of each entry. Each coefficient is broadcast to z's shape."""
+        self.layer += 1
+        return self._bend(z, breakpoints, slopes, intercepts)
+
+    def _bend(self, z: Terms, breakpoints: list, slopes: list, intercepts: list) -> Terms:
         rows = np.empty((len(breakpoints) + 2 * len(slopes), *z.shape))
         for index, coefficient in enumerate([*breakpoints, *slopes, *intercepts]):
             rows[index] = coefficient
@@ -100,6 +106,7 @@ class Builder:
             own[:, order] = rows[:, live]
             node = self._add(Bend((node,), own[: cuts[0]], own[cuts[0] : cuts[1]], own[cuts[1] :]))
             result["slot"][live], result["scale"][live] = self.starts[node] + order, 1
+            self.layers[node] = self.layer
         return result
 
     def maximum(self, a: Terms, b: Terms) -> Terms:
@@ -107,6 +114,8 @@ class Builder:
         a, b = np.where(a["slot"] == 0, b, a), np.where(a["slot"] == 0, a, b)
         if np.isnan(b["shift"]).any() or np.isnan(a["shift"]).any():
             raise Unsupported(_NOT_FINITE)
+        if not (np.isneginf(a["shift"]) | np.isneginf(b["shift"])).all():  # as in a one-sided clamp
+            self.layer += 1
         related = (b["slot"] == 0) | (b["slot"] == a["slot"])
         settled = related & ((a["scale"] == b["scale"]) | np.isinf(b["shift"]))
         result = np.where(a["shift"] >= b["shift"], a, b)
@@ -115,7 +124,7 @@ class Builder:
             slope = b["scale"][lines] / a["scale"][lines]
             intercept = b["shift"][lines] - slope * a["shift"][lines]
             flatter = slope < 1
-            result[lines] = self.bend(
+            result[lines] = self._bend(
                 a[lines],
                 [intercept / (1 - slope)],
                 [np.minimum(slope, 1), np.maximum(slope, 1)],
@@ -125,7 +134,7 @@ class Builder:
             a, b = a[~related], b[~related]
             # b + relu(a - b) would round a away if b were far below it, as a mask makes it.
             a, b = (np.where(b["bulk"] > a["bulk"], *pair) for pair in ((b, a), (a, b)))
-            lead = self.bend(self.add(a, terms.scaled(b, -1)), [0], [0, 1], [0, 0])
+            lead = self._bend(self.add(a, terms.scaled(b, -1)), [0], [0, 1], [0, 0])
             result[~related] = self.add(b, lead)
         return result
 
@@ -161,7 +170,8 @@ class Builder:
                 continue
             kept.append(replace(step, inputs=inputs))  # type: ignore[arg-type]
             numbers[node] = len(kept)
-        return Network(self.dimensions, tuple(kept), head)
+        layers = tuple(layer for node, layer in self.layers.items() if node in steps)
+        return Network(self.dimensions, tuple(kept), head, layers)
 
     def _add(self, step: Step) -> int:
         self.steps.append(step)

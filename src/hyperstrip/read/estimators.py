@@ -44,7 +44,8 @@ class Estimator:
         self.threshold = _threshold(model, self.head)
         if frame.origin.ndim != 1:
             raise HyperstripError(f"a scikit-learn model takes rows, not {frame.origin.shape}")
-        self._check_axes()
+        if self.features:
+            frame.check_features(self.features)
 
     @property
     def about(self) -> dict[str, Any]:
@@ -112,13 +113,10 @@ class Estimator:
         numbers = np.asarray(pipelines.dense(rows), np.float64)
         return numbers.reshape(len(numbers), -1)
 
-    def _check_axes(self) -> None:
-        if self.features and self.frame.features:
-            moving = np.array(self.frame.features)[self.frame.axes.any(0)].tolist()
-            if strange := [name for name in moving if name not in self.features]:
-                raise HyperstripError(
-                    f"the model has no feature {strange[0]!r}; it has {', '.join(self.features)}"
-                )
+    def unread(self) -> tuple[int, ...]:
+        """The places of the row's fixed values that no step reads."""
+        places = self._table(np.arange(self.frame.origin.size, dtype=float)[None], {})
+        return self.frame.fixed_but_for(pipelines.places_read(self.steps, places))
 
     def _table(self, inputs: Floats, held: Mapping[int, Any]) -> Any:
         """Named features go to the model's columns of the same names, in whatever order."""

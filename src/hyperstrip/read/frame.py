@@ -1,7 +1,7 @@
 """The flat piece of input space that a network's coordinates stand for, and its limit of size."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,20 @@ from hyperstrip.read import terms
 from hyperstrip.read.builder import Builder
 from hyperstrip.read.terms import Terms
 from hyperstrip.support.arrays import Floats
+
+WRAPPING = """To vary some of a torch module's inputs, map Wrapper(model, row, varied). Here \
+row is a flat tensor of all its inputs, and varied lists the positions of those in the box.
+
+class Wrapper(torch.nn.Module):
+    def __init__(self, model, row, varied):
+        super().__init__()
+        self.model, self.row, self.varied = model, row, varied
+
+    def forward(self, x):
+        rows = self.row.repeat(len(x), 1)
+        rows[:, self.varied] = x
+        return self.model(rows)  # for two tensors: self.model(*rows.split(sizes, 1))
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +40,34 @@ class Frame:
     cure: str  # what to tell a user whose model fails on such an input
     features: tuple[str, ...] | None = None  # the names of a flat input's entries
     bulk: Floats | float = 0.0  # the size of any constants that were folded into the origin
-    held: Mapping[int, Any] = field(
-        default_factory=dict
-    )  # entries of the origin, as they were given
+    #: Entries of the origin, as they were given.
+    held: Mapping[int, Any] = field(default_factory=dict)
+
+    def check_features(self, features: Sequence[str]) -> None:
+        """Refuse to vary a feature that is not among the model's."""
+        moving = np.array(self.features)[self.axes.any(0)].tolist() if self.features else []
+        if strange := [name for name in moving if name not in features]:
+            raise HyperstripError(
+                f"the model has no feature {strange[0]!r}; it has {', '.join(features)}"
+            )
+
+    def in_order(self, features: Sequence[str]) -> "Frame":
+        """These features alone, in this order. A frame with no names is taken to be in order."""
+        if not self.features:
+            return self
+        self.check_features(features)
+        if missing := [name for name in features if name not in self.features]:
+            raise HyperstripError(f"the row lacks {', '.join(missing)}")
+        places = [self.features.index(name) for name in features]
+        held = {new: self.held[old] for new, old in enumerate(places) if old in self.held}
+        origin, axes = self.origin[places], self.axes[:, places]
+        return replace(self, origin=origin, axes=axes, features=tuple(features), held=held)
+
+    def fixed_but_for(self, read: Collection[int]) -> tuple[int, ...]:
+        """The places of the values that neither vary nor are among these."""
+        return tuple(
+            place for place in np.flatnonzero(~self.axes.any(0)).tolist() if place not in read
+        )
 
     def require_numbers(self, why: str) -> None:
         for place in np.flatnonzero(~np.isfinite(self.origin))[:1]:

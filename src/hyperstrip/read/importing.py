@@ -1,5 +1,6 @@
 """From a user's model to a Network, checked against the model's own forward pass."""
 
+import inspect
 import os
 import traceback
 from contextlib import suppress
@@ -16,9 +17,10 @@ from hyperstrip.network import rounding
 from hyperstrip.network.graph import MASKED, Network
 from hyperstrip.read import terms
 from hyperstrip.read.builder import Builder
-from hyperstrip.read.frame import Frame, check_resolution, spread
+from hyperstrip.read.frame import WRAPPING, Frame, check_resolution, spread
+from hyperstrip.read.labelling import check_inner_columns, columns_of, labels_of
 from hyperstrip.read.modes import Float64
-from hyperstrip.read.outputs import choose, named_outputs
+from hyperstrip.read.outputs import A_COLUMN, choose, named_outputs
 from hyperstrip.read.sources import Source, lend
 from hyperstrip.read.terms import Terms, Unsupported
 from hyperstrip.read.tracing import Scores, Tracer, place_of
@@ -40,6 +42,7 @@ Model = nn.Module | str | os.PathLike[str] | Fitted
 _BUDGET, _FEWEST_POINTS, _MOST_POINTS = 2e9, 16, 64
 # One error for the whole box will do, if it is at most this many times the smallest one.
 _LOOSEST = 1e4
+_ONLY_PIPELINES = "and only a scikit-learn pipeline can read that"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,7 @@ class Imported:
     samples: Samples
     bounds: list[Floats]  # see rounding.Measurement
     features: tuple[str, ...] | None = None  # the names of the model's inputs, if it knows them
+    unread: tuple[int, ...] = ()  # the places of the frame's fixed values that it never reads
 
     def tight_bounds(self) -> list[Floats] | None:
         """The bounds, if one error for the whole box will do in place of each point's own."""
@@ -72,11 +76,8 @@ def import_network(
         torch.no_grad(),
         new_tensors_on_cpu(),
     ):
-        if isinstance(model, nn.Module | str | os.PathLike):
-            frame.require_numbers("and only a scikit-learn pipeline can read that")
         if isinstance(model, nn.Module):
-            with lend(model) as source:
-                return _read(source, frame, select)
+            return _read_module(model, frame, select)
         if isinstance(model, str | os.PathLike):
             return _read_file(Path(model).expanduser(), frame, select)
         if isinstance(model, Fitted) and not isinstance(model, type):
@@ -89,6 +90,8 @@ def import_network(
 
 def features_of(model: Any) -> tuple[str, ...] | None:
     """The names of its inputs, if it knows them."""
+    if isinstance(model, nn.Module):
+        return columns_of(model)
     if not type(model).__module__.startswith("sklearn."):
         return None
     from hyperstrip.read.pipelines import feature_names
@@ -96,11 +99,38 @@ def features_of(model: Any) -> tuple[str, ...] | None:
     return feature_names(model)
 
 
+def _read_module(model: nn.Module, frame: Frame, select: str | int | None) -> Imported:
+    features, labels, unread = columns_of(model), labels_of(model), tuple[int, ...]()
+    check_inner_columns(model, frame.features)
+    if features and frame.features:
+        unread = frame.fixed_but_for(
+            [n for n, name in enumerate(frame.features) if name in features]
+        )
+        frame = frame.in_order(features)
+    frame.require_numbers(_ONLY_PIPELINES)
+    # A plane cannot vary three inputs, or feed a forward method that takes several tensors.
+    if len(frame.axes) == 3 or _takes_several(model):
+        frame = replace(frame, cure=WRAPPING)
+    with lend(model) as source:
+        imported = _read(source, frame, select)
+    return replace(_with_head(imported, labels=labels), features=features, unread=unread)
+
+
+def _takes_several(model: nn.Module) -> bool:
+    with suppress(ValueError):  # TorchScript has no signature, and is refused later
+        arguments = inspect.signature(model.forward).parameters.values()
+        return (
+            sum(a.default is a.empty and a.kind is a.POSITIONAL_OR_KEYWORD for a in arguments) > 1
+        )
+    return False
+
+
 def _read_file(path: Path, frame: Frame, select: str | int | None) -> Imported:
     from hyperstrip.read.onnx.file import OnnxModel
 
+    frame.require_numbers(_ONLY_PIPELINES)
     file = OnnxModel(path, frame.origin.shape, select)
-    imported = _read(Source(file, file.labels, file.batch), frame, None)
+    imported = _read(Source(file, file.labels, file.batch), frame, file.select)
     file.check_nodes()
     labelled = len(file.classes) == imported.network.head.classes
     return _with_head(imported, labels=file.classes) if labelled else imported
@@ -118,7 +148,7 @@ def _read_estimator(model: Fitted, frame: Frame, select: str | int | None) -> Im
     samples = imported.samples
     estimator.check(samples.points, samples.outputs, rounding.MARGIN * samples.errors)
     imported = _with_head(imported, **estimator.about)
-    return replace(imported, features=estimator.features)
+    return replace(imported, features=estimator.features, unread=estimator.unread())
 
 
 def _with_head(imported: Imported, **changes: Any) -> Imported:
@@ -199,6 +229,11 @@ class _Reader:
         name = list(outputs)[choose(list(outputs), list(distinct.values()), select)]
         if not len(row := first_row(outputs[name])):
             raise HyperstripError("the model gives no output for each input")
+        if len(outputs) == 1 and len(row) > 1 and str(select).strip() in ("0", "-1"):
+            raise HyperstripError(
+                f"select chooses among the tensors that a model returns, and this one returns one, "
+                f"of {len(row)} columns. If those are its classes, leave select out. {A_COLUMN}"
+            )
         return name, tracer.scores(row)
 
     def _check(

@@ -304,7 +304,7 @@ def _resample(call: Call, x: Terms, *settings: Any) -> Terms:
     return windows.resample(call.graph, x, windows.axis_matrices(apply, x.shape[-_axes_of(call) :]))
 
 
-_FAMILIES: dict[tuple[str, ...], Rule] = {
+_AFFINE: dict[tuple[str, ...], Rule] = {
     ("clone", "_to_copy", "lift_fresh_copy"): lambda call, x, **_: x,
     ("copy", "fill"): lambda call, _, source, *__: terms.of(source),
     ("zero",): lambda call, _: terms.of(0),
@@ -328,8 +328,6 @@ _FAMILIES: dict[tuple[str, ...], Rule] = {
     ("pow",): _power,
     ("lerp",): _lerp,
     ("addcmul",): _add_multiple,
-    ("sort",): _sort,
-    ("linalg_vector_norm",): _norm,
     ("native_batch_norm",): _batch_norm,
     ("_native_batch_norm_legit_no_training",): (
         lambda call, *args: _batch_norm(call, *args[:5], False, *args[5:])
@@ -349,6 +347,10 @@ _FAMILIES: dict[tuple[str, ...], Rule] = {
         *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
         *("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", "adaptive_avg_pool3d"),
     ): _resample,
+}
+_BENDING: dict[tuple[str, ...], Rule] = {
+    ("sort",): _sort,
+    ("linalg_vector_norm",): _norm,
     ("max", "amax", "maximum", "fmax"): _extreme(1, _maximum),
     ("min", "amin", "minimum", "fmin"): _extreme(-1, _maximum),
     (
@@ -368,4 +370,5 @@ _FAMILIES: dict[tuple[str, ...], Rule] = {
         x, [-gap, gap], [1, 0, 1], [gap, 0, -gap]
     ),
 }
-RULES = {name: rule for names, rule in _FAMILIES.items() for name in names}
+RULES = {name: rule for names, rule in (_AFFINE | _BENDING).items() for name in names}
+BENDS = {name for names in _BENDING for name in names}

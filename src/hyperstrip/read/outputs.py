@@ -7,6 +7,11 @@ from torch import Tensor
 
 from hyperstrip.errors import HyperstripError
 
+A_COLUMN = (
+    "To divide one column, such as the first at zero, give boundex of=0 and levels=[0] "
+    "(--of 0 --levels 0) in place of select."
+)
+
 
 def named_outputs(result: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
     """Each tensor, named by its keys, fields or positions, such as ``aux.0``."""
@@ -43,4 +48,5 @@ def choose(names: Sequence[str], scores: Sequence[int], select: str | int | None
             return found[0]
     if typed.removeprefix("-").isdecimal() and -len(names) <= int(typed) < len(names):
         return int(typed) % len(names)
-    raise HyperstripError(f"select is {select!r}, but the model's outputs are {listed}")
+    advice = f". {A_COLUMN}" if len(names) == 1 else ""
+    raise HyperstripError(f"select is {select!r}, but the model's outputs are {listed}{advice}")

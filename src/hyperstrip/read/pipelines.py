@@ -3,7 +3,8 @@
 Steps are accepted by their exact class, since a check at a few points could miss a rare jump.
 """
 
-from collections.abc import Iterable, Iterator
+import reprlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,16 +83,40 @@ def transform(steps: Iterable[Any], rows: Any) -> Any:
     for step in steps:
         if kind_of(step) in _BRANCHING:
             for branch, columns in _branches(step):
-                if _vary(own := _columns(step, rows, columns)):
-                    transform(branch, own)
+                transform(branch, _columns(step, rows, columns))
         elif _vary(rows) and (name := _name(step)) not in _AFFINE:
             raise HyperstripError(
                 f"the step {name} is not affine, and it reads a feature that varies. Only scalers, "
                 "PCA, feature selection and the like may read those. Vary other features, or map "
                 "the steps after it, on its output."
             )
+        _check_categories(step, rows)
         rows = step.transform(rows)
     return rows
+
+
+def _check_categories(step: Any, rows: Any) -> None:
+    """An encoder may pass over a value that it does not know, such as "2.0" in place of "2"."""
+    if not hasattr(step, "categories_"):
+        return
+    columns = pd.DataFrame(rows).items()
+    for (name, values), known in zip(columns, step.categories_, strict=False):
+        if not values.isin(known).all():
+            where = f" in {name!r}" if isinstance(name, str) else ""
+            raise HyperstripError(
+                f"the row gives the {kind_of(step)} the value {values.tolist()[0]!r}{where}, which "
+                f"it was not fitted on; it knows {reprlib.repr(known.tolist())}. Take a real row, "
+                "as in X.iloc[[0]], which keeps each column's type. X.iloc[0], X.median() and "
+                "X.mean() turn whole numbers into floats."
+            )
+
+
+def places_read(steps: Sequence[Any], places: Any) -> set[int]:
+    """Of a row that holds its own places, those that the first step does not drop."""
+    if not steps or kind_of(steps[0]) not in _BRANCHING:
+        return {int(place) for place in np.ravel(places) if not np.isnan(place)}
+    branches = _branches(steps[0])
+    return set().union(*(places_read(own, _columns(steps[0], places, at)) for own, at in branches))
 
 
 def all_affine(steps: Iterable[Any]) -> bool:
@@ -110,9 +135,9 @@ def _branches(step: Any) -> Iterator[tuple[list[Any], Any]]:
         entries: list[Any] = [(part, slice(None)) for _, part in step.transformer_list]
     else:
         entries = [(part, columns) for _, part, columns in step.transformers_]
-    return (
-        (chain(part), own) for part, own in entries if not isinstance(part, str) and np.size(own)
-    )
+    for part, columns in entries:
+        if part != "drop" and np.size(columns):
+            yield [] if part == "passthrough" else chain(part), columns
 
 
 def _columns(step: Any, rows: Any, columns: Any) -> Any:

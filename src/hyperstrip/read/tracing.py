@@ -9,6 +9,7 @@ import traceback
 import warnings
 from bisect import bisect_right
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NoReturn
@@ -76,6 +77,8 @@ class Tracer(Float64):
         super().__init__(source.copies)
         self.graph, self.source = graph, source
         self.shadows: dict[int, tuple[Tensor, Terms]] = {}  # the tensor keeps its address taken
+        #: Likewise, tensors that are computed from the input, but from no entry that varies.
+        self.held: dict[int, Tensor] = {}
         self.opaque: list[_Opaque] = []
         self.next_opaque = 1
         self.notices: dict[str, None] = {}
@@ -123,6 +126,8 @@ class Tracer(Float64):
             for target in targets:
                 if address(target) in self.shadows:
                     self.assign(target, terms.of(target))
+            if operator.name not in operators.SHAPED:
+                self._follow_held(operator, args, list(tensors_in(result)))
             return result
         if operator.reads:
             self.read(args[1:] if operator.name == "index" else args)
@@ -148,6 +153,23 @@ class Tracer(Float64):
         if results:
             self._follow(operator, arguments, options, results, list(live.values()))
         return result
+
+    def _comes_from_input(self, value: Any) -> bool:
+        if not isinstance(value, Tensor) or value.layout != torch.strided:
+            return False
+        return address(value) in self.shadows or address(value) in self.held
+
+    def _follow_held(self, operator: Operator, args: list[Any], results: list[Tensor]) -> None:
+        """Count a layer that this plane leaves constant, so that later ones keep their numbers."""
+        if not any(map(self._comes_from_input, tensors_in(args))):
+            return
+        dense = [result for result in results if result.layout == torch.strided and result.numel()]
+        self.held |= {address(result): result for result in dense}
+        if dense and operator.name in operators.BENDS:
+            call = operators.Call(self.graph, operator.function, operator.name, dense[0].shape)
+            zeros = (terms.of(np.zeros(a.shape)) if self._comes_from_input(a) else a for a in args)
+            with suppress(Unsupported):
+                operators.RULES[operator.name](call, *zeros)
 
     @np.errstate(all="ignore")
     def _follow(
@@ -233,7 +255,10 @@ class Tracer(Float64):
         if squash.groups is not None:
             rivals = np.flatnonzero(squash.groups == squash.groups[entries[0]])
             if not np.array_equal(rivals, np.sort(entries)):
-                raise HyperstripError(f"{last.place} does not run over all of the outputs")
+                raise HyperstripError(
+                    f"{last.place} does not run over all of the outputs. One of several "
+                    "probabilities has curved levels, so let the model return them all."
+                )
             if len(rivals) == 1:
                 raise HyperstripError(
                     f"{last.place} takes the {squash.name} of one value, so the model is constant"

@@ -4,14 +4,18 @@ import hashlib
 import re
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from numba import njit
 from numba.core import event
+from numba.core.registry import CPUDispatcher
 from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 from tqdm import tqdm
+
+from hyperstrip.support.progress import busy
 
 
 @cache
@@ -23,20 +27,39 @@ def _stamp() -> str:
 
 
 class _Notice(event.Listener):
-    """Says once why a first call is slow. numba tells it of no kernel that comes from the cache."""
+    """Says why a first call is slow. numba tells it of no kernel that comes from the cache."""
 
-    due = True
+    def __init__(self) -> None:
+        self.said = False
+        self.under_way: list[ExitStack] = []  # a kernel, and those that it calls
 
     def on_start(self, compiling: Any) -> None:
-        if self.due and compiling.data["dispatcher"].py_func.__module__.startswith("hyperstrip."):
-            self.due = False
-            tqdm.write("hyperstrip: compiling its kernels, once after installing", sys.stderr)
+        ours = compiling.data["dispatcher"].py_func.__module__.startswith("hyperstrip.")
+        self.under_way.append(clock := ExitStack())
+        if ours and len(self.under_way) == 1:
+            if not self.said:
+                tqdm.write("hyperstrip: compiling its kernels, once after installing", sys.stderr)
+            self.said = True
+            clock.enter_context(busy("compiling", shown=True, quiet=0))
 
     def on_end(self, compiling: Any) -> None:
-        pass
+        self.under_way.pop().close()
 
 
 event.register("numba:compile", _Notice())
+
+
+class _Interruptible(CPUDispatcher):
+    """A kernel. If Ctrl-C comes while it returns several arrays, numba raises a SystemError."""
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        try:
+            return super().__call__(*arguments, **named)
+        except SystemError as error:
+            cause: BaseException | None = error
+            while isinstance(cause, SystemError):
+                cause = cause.__cause__
+            raise (cause if isinstance(cause, KeyboardInterrupt) else error) from None
 
 
 def compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -45,10 +68,11 @@ def compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
         try:
             kernel = njit(cache=True, nogil=True, no_cfunc_wrapper=True, **options)(function)
+            # numba stamps a kernel with its file alone, though it holds the code of all it calls.
+            kernel._cache._cache_file._source_stamp = _stamp()
         except RuntimeError:
-            return njit(nogil=True, **options)(function)
-        # numba stamps a kernel with its own file alone, though it holds the code of all it calls.
-        kernel._cache._cache_file._source_stamp = _stamp()
+            kernel = njit(nogil=True, **options)(function)
+        kernel.__class__ = _Interruptible
         return kernel
 
     return decorate

@@ -1,5 +1,6 @@
-"""Signs of life during long work."""
+"""Signs of life during long work. Only a terminal gets an animation."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,29 +9,49 @@ from typing import Any
 from tqdm import tqdm
 
 _QUIET_SECONDS, _TICK_SECONDS = 1, 0.25
+_SECONDS_A_LINE = 30  # in a file or a notebook
+#: What is under way. The last is a part of those before it, so it alone is shown.
+_activities: list[str] = []
+
+
+class _Lines:
+    """Takes a bar's frames, and prints each as a plain line."""
+
+    def write(self, frame: str) -> None:
+        if line := frame.strip():
+            print(line, file=sys.stderr, flush=True)
 
 
 def bar(shown: bool, **options: Any) -> tqdm:
-    """A bar that appears after a second, and leaves no line behind."""
-    return tqdm(delay=_QUIET_SECONDS, leave=False, disable=not shown, miniters=0, **options)
+    """A bar that appears after a second, and by default leaves no line behind."""
+    look: dict[str, Any] = {"delay": _QUIET_SECONDS, "leave": False, "miniters": 0} | options
+    if not (sys.stderr and sys.stderr.isatty()):
+        look |= {"file": _Lines(), "position": 0}
+        look |= dict.fromkeys(("delay", "mininterval", "maxinterval"), _SECONDS_A_LINE)
+    return tqdm(disable=not shown, **look)
 
 
 @contextmanager
-def busy(what: str, shown: bool) -> Iterator[None]:
-    """Name work whose length is not known, beside a running clock."""
+def busy(what: str, shown: bool, quiet: float = _QUIET_SECONDS) -> Iterator[None]:
+    """Name work whose length is not known, beside a running clock, after some quiet seconds."""
     ended = threading.Event()
 
     def tick() -> None:
-        with bar(True, desc=what, bar_format="{desc}: {elapsed}") as clock:
+        with bar(True, desc=what, bar_format="{desc}: {elapsed}", delay=quiet) as clock:
             while not ended.wait(_TICK_SECONDS):
-                clock.update(0)
+                if _activities[-1:] == [what]:
+                    clock.update(0)
+                else:
+                    clock.clear()
 
     ticker = threading.Timer(_TICK_SECONDS, tick)
+    _activities.append(what)
     if shown:
         ticker.start()
     try:
         yield
     finally:
+        _activities.remove(what)
         ended.set()
         ticker.cancel()
         if shown:

@@ -1,7 +1,6 @@
 """BoundEx: from a skeleton, or from a model, to the polygons on which each class wins."""
 
 import json
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,14 +17,14 @@ from hyperstrip.geometry.boundex.membership import Partition
 from hyperstrip.geometry.boundex.nearest import Margins, nearest_points
 from hyperstrip.geometry.boundex.proof import Proof
 from hyperstrip.geometry.boundex.surface import Surface, surface_of_model, surface_of_solid
-from hyperstrip.geometry.classes import class_names, names_for, position, positions
+from hyperstrip.geometry.classes import class_names, markers_for, names_for, position, positions
 from hyperstrip.geometry.domain import Box, ThreeSides, box_for, frame_of
 from hyperstrip.geometry.features import as_floats, in_order
-from hyperstrip.geometry.plane import Plane, as_points, axes_of, coordinates_of, named_plane
+from hyperstrip.geometry.plane import Plane, as_points, axes_of, coordinates_of, plane_of_map
 from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.geometry.skelex.solid import Solid
 from hyperstrip.geometry.skelex.walking import MAX_PIECES, Effort
-from hyperstrip.geometry.storage import Contents, Result, setting_of
+from hyperstrip.geometry.storage import Classified, Contents, setting_of
 from hyperstrip.network.graph import Head
 from hyperstrip.read.importing import Model, import_network
 from hyperstrip.support import parsing
@@ -56,6 +55,7 @@ def boundex(  # type: ignore[misc]
     names: Sequence[str] | None = None,
     rule: str = "highest",
     levels: Sequence[float] | None = None,
+    of: str | int | None = None,
     probes: int | None = None,
     max_pieces: int = MAX_PIECES,
     threads: int | None = None,
@@ -72,13 +72,17 @@ def boundex(  # type: ignore[misc]
     For a :class:`Solid`, or a box of three sides, the result is a :class:`Surface`.
 
     :param skeleton: what :func:`skelex` returned, or a model that it would take. The other
-        arguments but ``names``, ``rule`` and ``levels`` are for a model, and those not listed here
-        mean what they do there.
+        arguments are for a model, except ``names``, ``rule``, ``levels``, ``of`` and
+        ``max_pieces``. Those not listed here mean what they do there.
     :param rule: ``"lowest"`` for a model whose least output wins, such as one of costs. A single
         output then means class 1 where it is negative.
-    :param levels: up to 100 increasing values that divide a single output into classes. Class
-        ``i`` lies above level ``i - 1``, up to level ``i``. They are in the model's own units:
-        after a sigmoid, or a softmax of two classes, they are probabilities of class 1.
+    :param levels: up to 100 increasing values that divide one quantity into classes. Class ``i``
+        lies above level ``i - 1``, up to level ``i``, so ``names`` go from the lowest band up.
+        Levels are in the model's own units: after a sigmoid, or a softmax of two classes, they
+        are probabilities.
+    :param of: the class whose probability the levels divide, or a column of the outputs. By
+        default it is the only output, or the second of two classes. The result, its plot and its
+        files say which it is.
     :param probes: leave the proof out, and follow the boundary from a lattice with so many points
         along each side, from 2 to 1,024. **An island between them can be missed**, so the
         decision's ``complete`` is False, and its plot and its files say so.
@@ -94,23 +98,27 @@ def boundex(  # type: ignore[misc]
     [0, 1, -1]
     >>> hs.boundex(nn.Identity(), box, rule="lowest").classify([1.5, 0.5]).tolist()
     [1]
-    >>> hs.boundex(nn.Linear(2, 1), box, levels=[0.3, 0.7]).names
+    >>> bands = hs.boundex(nn.Identity(), box, levels=[0.3, 0.7], of=1)  # how large is y?
+    >>> bands.names
     ('up to 0.3', '0.3 to 0.7', 'above 0.7')
+    >>> bands.classify([1.5, 0.5]).tolist()
+    [1]
     """
-    asked, progress = rules.parse(rule, levels), parsing.flag(progress, "progress")
+    asked, progress = rules.parse(rule, levels, of), parsing.flag(progress, "progress")
     effort = Effort(parsing.count(max_pieces, "max_pieces"), parsing.threads(threads), progress)
     if isinstance(skeleton, Skeleton | Solid):
         if not (box is plane is select is None):
             raise HyperstripError(
                 "a skeleton has its box, plane and output already: leave them out"
             )
-        step = rules.rule_for(skeleton.cells.maps.head, skeleton.samples, *asked)
-        head = step.head if step else skeleton.cells.maps.head
-        kept = names is None and len(skeleton.names or ()) == head.classes
-        known = skeleton.names if kept else names_for(names, head)
+        step = rules.rule_for(skeleton.cells.maps.head, skeleton.samples, asked, skeleton.names)
+        head, known = (
+            (step.head, step.names) if step else (skeleton.cells.maps.head, skeleton.names)
+        )
+        known = known if names is None else names_for(names, head)
         if isinstance(skeleton, Solid):
             return replace(surface_of_solid(skeleton, step, effort), names=known)
-        return _decision(routes.from_skeleton(skeleton, step), head, skeleton.plane, known)
+        return _decision(routes.from_skeleton(skeleton, step, effort), head, skeleton.plane, known)
     if box is None:
         raise HyperstripError(
             "boundex takes what skelex returns, or a model and a box, not a "
@@ -122,13 +130,14 @@ def boundex(  # type: ignore[misc]
         if area.sides == 3:
             raise HyperstripError("probes is for a box of two sides; a surface is always complete")
     imported = import_network(skeleton, frame_of(area, plane), select, progress)
-    if step := rules.rule_for(imported.network.head, imported.samples, *asked):
+    if step := rules.rule_for(imported.network.head, imported.samples, asked):
         imported = step.on_network(imported)
     known = names_for(names, imported.network.head)
     if area.sides == 3:
         return replace(surface_of_model(imported, area, effort), names=known)
     found = routes.from_model(imported, area, probes, effort)
-    return _decision(found, imported.network.head, named_plane(plane, imported.features), known)
+    plane = plane_of_map(plane, imported.features, imported.unread)
+    return _decision(found, imported.network.head, plane, known)
 
 
 def _decision(found: routes.Found, head: Head, plane: Plane | None, names: Any) -> "Decision":
@@ -138,7 +147,7 @@ def _decision(found: routes.Found, head: Head, plane: Plane | None, names: Any) 
 
 
 @dataclass(frozen=True, eq=False)
-class Decision(Result):
+class Decision(Classified):
     """What :func:`boundex` returns."""
 
     #: Class -> MultiPolygon with neighbours merged, for each class that wins somewhere.
@@ -163,8 +172,8 @@ class Decision(Result):
         return self.head.classes
 
     def __repr__(self) -> str:
-        caveat = "" if self.complete else f"; {UNPROVED}"
-        return f"<Decision between classes {list(self.polygons)} on {self.box}{caveat}>"
+        what = f"Decision between classes {list(self.polygons)} on {self.box}"
+        return self._described(what, "" if self.complete else UNPROVED)
 
     def classify(self, points: ArrayLike) -> Ints:
         """The class of each point by point in polygon; -1 outside the box.
@@ -206,8 +215,8 @@ class Decision(Result):
         >>> decision.nearest([[1.5, 0.5]], scale=(1, 1000)).round(3).tolist()  # y is cheap
         [[1.5, 1.5]]
         """
-        last = self.head.logits_of or ""
-        if self.head.outputs > 1 and last.startswith(("tanh", "reversed")):
+        last = self.head.logits_of
+        if self.head.outputs > 1 and last and (last == "tanh" or self.rule == "lowest"):
             raise HyperstripError(
                 f"nearest cannot tell where float32 keeps several outputs in order after a {last}. "
                 "Use distance(), or map the model without that step."
@@ -238,34 +247,31 @@ class Decision(Result):
 
         :param X: points to mark: (n, 2) coordinates, or whole inputs, which are projected onto
             the plane. An input off the plane can lie in another class than its projection.
-        :param y: their classes, as labels or names, or else as positions.
+        :param y: their classes, as labels or names, or else as positions. On a map with levels,
+            only a band's name stands for that band; the model's labels get markers of their own.
         :param colors: a list with a colour for each class, a dict from some classes to their
             colours, or a colour map.
         """
         from hyperstrip.plotting import maps, style  # matplotlib is slow to import
 
-        own, places = self.head.labels, range(self.classes)
-        known = class_names(self.names if names is None else names, self.classes, own)
+        chosen = self.names if names is None else names_for(names, self.head)
+        known = class_names(chosen, self.classes)
         if hasattr(colors, "items"):
             colors = dict(colors.items())
-            chosen = positions(list(colors), "colors", own, places, self.names, known)
-            colors = dict(zip(chosen.tolist(), colors.values(), strict=True))
+            spellings = self.head.names, range(self.classes), self.names, known
+            labels = positions(list(colors), "colors", *spellings)
+            colors = dict(zip(labels.tolist(), colors.values(), strict=True))
         colours = style.chosen_colours(colors, self.classes)
         if X is None and y is not None:
             raise HyperstripError("y needs X, the points that it labels")
         points = np.empty((0, 2)) if X is None else coordinates_of(X, self.plane)
-        labels = np.full(len(points), -1)
-        if y is not None:
-            labels = positions(y, "y", own, places, self.names, known)
-            if (labels != positions(y, "y", places, own, self.names, known)).any():
-                warnings.warn(
-                    "y could be labels or positions, and is taken as labels", stacklevel=2
-                )
-        if len(labels) != len(points):
-            raise HyperstripError(f"X has {len(points)} points, but y has {len(labels)} labels")
+        labels, further = markers_for(y, len(points), self.head, self.names, known)
         ax = maps.axes(ax)
         data, samples = (points, labels), self.plane.samples if self.plane else None
-        maps.draw_decision(ax, self.polygons, self.boundary, known, colours, data, samples)
+        maps.draw_decision(
+            ax, self.polygons, self.boundary, known + further, colours, data, samples
+        )
+        style.add_remark(ax, self.head.reading)
         if not self.complete:
             maps.note(ax, UNPROVED)
         return maps.frame_plane(ax, self.box, self.plane)
@@ -274,7 +280,8 @@ class Decision(Result):
         """A FeatureCollection with one feature for each class, in RFC 7946's ring order.
 
         Its properties are ``class``, ``area`` and, if names are known, ``name``. The collection
-        says whether it is ``complete``, and a plane with names adds them, as ``axes``.
+        says whether it is ``complete``, and has its ``rule``. Levels add ``levels``, ``of`` and
+        ``quantity``, such as ``P(deny)``, and a plane with names adds them, as ``axes``.
         """
         known = self.names if names is None else names_for(names, self.head)
         features = [
@@ -288,7 +295,9 @@ class Decision(Result):
         ]
         (x0, x1), (y0, y1) = self.box
         axes = {"axes": list(self.plane.names)} if self.plane and self.plane.names else {}
-        about = {"bbox": [x0, y0, x1, y1], "complete": self.complete} | axes
+        about = {"bbox": [x0, y0, x1, y1], "complete": self.complete, "rule": self.rule} | axes
+        if levels := self.head.levels:
+            about |= {"levels": list(levels.values), "of": levels.of, "quantity": levels.quantity}
         return {"type": "FeatureCollection", **about, "features": features}
 
     @cached_property

@@ -108,19 +108,26 @@ class _Search:
             self._walk_on(graph)
 
         nearest = tuple(abs(witnesses.T[:, :, None] - self.ticks[:, None, 1:-1]).argmin(2))
-        ways, arcs = ((witnesses, labels), (probes[nearest], probed[nearest])), graph.arcs
-        for _ in range(_MOST_ROUNDS):
-            if not (stretches := seeds.between(*ways, arcs, self.reach)):
+        ways, arcs = [((witnesses, labels), (probes[nearest], probed[nearest]))], graph.arcs
+        for turn in range(_MOST_ROUNDS):
+            stretches = [found for way in ways for found in seeds.between(*way, arcs, self.reach)]
+            if not stretches:
                 return arcs
             arcs += self._islands(stretches[:: len(stretches) // _AT_A_TIME + 1])
+            # A new arc may be one side of a strip that runs between the probes. If no witness's
+            # way crosses the other side, only the ways from probe to probe show that it is missing.
+            if turn == 0:
+                ways += seeds.from_probe_to_probe(probes, probed)
         raise checks.lost_boundary()
 
     def _islands(self, stretches: list[Stretch]) -> list[Arc]:
         """An island may cross no line of the lattice, so each start gets a line of its own."""
         starts = [places[0] for places in self._places(stretches) if places]
-        rows, axes = np.arange(len(starts)), [int(abs(own[0, HEADING]).argmax()) for own in starts]
+        axes = [int(abs(edges[0, HEADING]).argmax()) for edges in starts]
         more = np.random.default_rng(0).uniform(-1, 1, (2, len(starts)))  # both axes need as many
-        more[axes, rows] = [own[0, axis] for own, axis in zip(starts, axes, strict=True)]
+        for row, (edges, axis) in enumerate(zip(starts, axes, strict=True)):
+            if edges[0, axis] not in self.ticks[axis]:  # unless it lies on one already
+                more[axis, row] = edges[0, axis]
         ticks = np.sort(np.hstack([self.ticks, more]))
         graph = BoundaryGraph(ticks.shape[1], self.reach)
         for edges, axis in zip(starts, axes, strict=True):

@@ -106,7 +106,7 @@ def _ranges(starts: Ints, counts: Ints) -> Ints:
 
 
 def _saturates(head: Head) -> bool:
-    return head.logits_of in _STEPS and head.outputs > 1
+    return head.logits_of in _STEPS and head.outputs > 1 and head.rule != "lowest"
 
 
 def _stairs(head: Head) -> Floats:

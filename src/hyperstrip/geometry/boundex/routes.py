@@ -11,14 +11,14 @@ from hyperstrip.geometry import checks
 from hyperstrip.geometry.boundex.following import follow_boundary
 from hyperstrip.geometry.boundex.margins import margins_of_cells, margins_of_walk
 from hyperstrip.geometry.boundex.membership import Partition, partition_of
-from hyperstrip.geometry.boundex.nearest import Margins
+from hyperstrip.geometry.boundex.nearest import Margins, segments_of
 from hyperstrip.geometry.boundex.proof import OutOfReach, Proof, Prover
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.rules import Rule
 from hyperstrip.geometry.skelex.affine import ScoreMaps
 from hyperstrip.geometry.skelex.limits import MAX_CELLS, TooManyCells
 from hyperstrip.geometry.skelex.skeleton import Skeleton, skeleton_of
-from hyperstrip.geometry.skelex.walking import MAX_PIECES, Effort
+from hyperstrip.geometry.skelex.walking import MAX_PIECES, Effort, too_many
 from hyperstrip.network.incremental import compile_network
 from hyperstrip.read.importing import Imported
 from hyperstrip.support import parsing
@@ -41,12 +41,14 @@ class Found(NamedTuple):
     proof: Proof | None = None
 
 
-def from_skeleton(skeleton: Skeleton, rule: Rule | None = None) -> Found:
+def from_skeleton(skeleton: Skeleton, rule: Rule | None, effort: Effort) -> Found:
     if rule:
         maps = ScoreMaps(rule.head, skeleton.domain, skeleton.maps.areas, skeleton.maps, rule)
         mesh, samples = rule.on_mesh(skeleton.mesh), rule.on_samples(skeleton.samples)
         skeleton = replace(skeleton, mesh=mesh, maps=maps, samples=samples)
     partition = partition_of(skeleton)
+    if len(segments_of(partition.boundary)) > effort.max_pieces:
+        raise too_many(effort.max_pieces, "boundary", "Choose a smaller box")
     return Found(partition, partial(margins_of_cells, skeleton.mesh, skeleton.maps, partition))
 
 
@@ -54,7 +56,8 @@ def from_model(imported: Imported, box: Box, probes: int | None, effort: Effort)
     """Complete, unless `probes` is given."""
 
     def by_cells(limit: int | None = None) -> Found:
-        return from_skeleton(skeleton_of(imported, box, limit, effort.threads, effort.progress))
+        skeleton = skeleton_of(imported, box, limit, effort.threads, effort.progress)
+        return from_skeleton(skeleton, None, effort)
 
     checks.check_gaps(imported.samples)
     if small := probes is None and imported.network.neurons <= _FEW_NEURONS:

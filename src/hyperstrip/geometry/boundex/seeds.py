@@ -15,6 +15,8 @@ from hyperstrip.support.arrays import Floats, Ints
 
 #: How far a line of the lattice is shifted, as a share of its spacing.
 _UNEVEN = 1e-4, 1e-3
+#: Points, and the class of each.
+Labelled = tuple[Floats, Ints]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +71,14 @@ def on_the_lattice(
                     yield Stretch(_point_on(ticks, line, start), end, label, line)
 
 
-def between(
-    starts: tuple[Floats, Ints], ends: tuple[Floats, Ints], arcs: Sequence[Arc], reach: float
-) -> list[Stretch]:
+def from_probe_to_probe(probes: Floats, labels: Ints) -> Iterator[tuple[Labelled, Labelled]]:
+    """The starts and ends of the lattice's edges, along x and then along y."""
+    for points, classes in ((probes, labels), (probes.swapaxes(0, 1), labels.T)):
+        starts = points[:-1].reshape(-1, 2), classes[:-1].ravel()
+        yield starts, (points[1:].reshape(-1, 2), classes[1:].ravel())
+
+
+def between(starts: Labelled, ends: Labelled, arcs: Sequence[Arc], reach: float) -> list[Stretch]:
     """The same for the ways between pairs of points, each with its class.
 
     Whatever lies within `reach` of a known arc counts as explained.

@@ -13,15 +13,17 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import checks
 from hyperstrip.geometry.boundex import faces
 from hyperstrip.geometry.boundex.survey import survey
-from hyperstrip.geometry.classes import class_names
+from hyperstrip.geometry.classes import class_names, markers_for, position
 from hyperstrip.geometry.domain import Box
+from hyperstrip.geometry.features import in_order
 from hyperstrip.geometry.mesh.polyhedra import Polyhedra
+from hyperstrip.geometry.plane import as_points
 from hyperstrip.geometry.rules import Rule
 from hyperstrip.geometry.skelex.activation_regions import sifted
 from hyperstrip.geometry.skelex.limits import within_reach
 from hyperstrip.geometry.skelex.solid import Solid
-from hyperstrip.geometry.skelex.walking import Effort
-from hyperstrip.geometry.storage import Contents, Result, setting_of
+from hyperstrip.geometry.skelex.walking import Effort, too_many
+from hyperstrip.geometry.storage import Classified, Contents, setting_of
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Head, Network
 from hyperstrip.plotting import meshes
@@ -50,6 +52,8 @@ def surface_of_solid(solid: Solid, rule: Rule | None, effort: Effort) -> "Surfac
         stack.callback((pool := ThreadPoolExecutor(effort.threads)).shutdown, cancel_futures=True)
         firsts = range(0, len(mesh), _BATCH)
         parts = list(bar(effort.progress, iterable=pool.map(decide, firsts), total=len(firsts)))
+    if sum(map(len, parts)) > effort.max_pieces:
+        raise too_many(effort.max_pieces, "surface", "Choose a smaller box")
     head = rule.head if rule else maps.head
     return _surface(faces.joined(parts), samples, maps.box, head, solid.features)
 
@@ -129,7 +133,7 @@ def _check_ties(network: Network, points: Floats, sides: Ints, samples: Samples)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Surface(Result):
+class Surface(Classified):
     """What :func:`boundex` returns for a box of three sides. It is open only at the box's walls."""
 
     #: Shape (n, 3). Neighbouring triangles share them.
@@ -150,22 +154,50 @@ class Surface(Result):
 
     def __repr__(self) -> str:
         count, classes = len(self.triangles), list(self.volumes)
-        return f"<Surface of {count:,} triangles between classes {classes} on {self.box}>"
+        return self._described(
+            f"Surface of {count:,} triangles between classes {classes} on {self.box}"
+        )
 
-    def plot(self, *, ax: Any = None) -> Any:
-        """Draw each pair of classes in a colour, on new 3-D axes unless ``ax`` is given."""
-        from hyperstrip.plotting import solids  # matplotlib is slow to import
+    def plot(self, X: Any = None, y: Any = None, *, ax: Any = None) -> Any:
+        """Draw each pair of classes in a colour, on new 3-D axes unless ``ax`` is given.
 
-        ax, names = solids.axes(ax), class_names(self.names, self.head.classes)
-        solids.draw_surface(ax, self.vertices[self.triangles], self.sides, names, self.box)
+        :param X: (n, 3) points to mark. The surface is then see-through.
+        :param y: their classes, as in :meth:`Decision.plot`.
+        """
+        from hyperstrip.plotting import solids, style  # matplotlib is slow to import
+
+        if X is None and y is not None:
+            raise HyperstripError("y needs X, the points that it labels")
+        points = as_points([] if X is None else in_order(X, self.features, "X"), dimensions=3)
+        names = class_names(self.names, self.head.classes)
+        labels, further = markers_for(y, len(points), self.head, names)
+        ax, triangles = solids.axes(ax), self.vertices[self.triangles]
+        solids.draw_surface(ax, triangles, self.sides, names + further, self.box, (points, labels))
+        style.add_remark(ax, self.head.reading)
         return solids.frame(ax, self.box, self.features)
 
-    def export(self, path: str | os.PathLike[str]) -> None:
+    def export(self, path: str | os.PathLike[str], *, inside: int | str | None = None) -> None:
         """Write a ``.ply``, ``.stl`` or ``.glb`` file. It needs the extra ``hyperstrip[mesh]``.
 
         Those hold float32, so vertices that it cannot tell apart become one. ``save`` keeps all.
+
+        :param inside: write only this class's surface, facing away from it. It is open where the
+            class reaches the box's walls. By default every triangle is written: the surface
+            between two classes faces outward if it is closed, and else towards the higher class.
         """
-        meshes.export(Path(path).expanduser(), self.vertices, self.triangles, self.box)
+        if inside is None:
+            triangles = self.triangles.copy()
+            pairs = self.sides @ [self.head.classes, 1]
+            for pair in np.unique(pairs):
+                between = pairs == pair
+                triangles[between] = meshes.outward(self.vertices, triangles[between])
+        else:
+            label = position(inside, "inside", self.head, self.names)
+            if label not in self.volumes:
+                raise HyperstripError(f"the class {inside!r} wins nowhere in the box")
+            behind, in_front = (self.sides == label).T
+            triangles = np.vstack([self.triangles[behind], self.triangles[in_front, ::-1]])
+        meshes.export(Path(path).expanduser(), self.vertices, triangles, self.box)
 
     def _contents(self) -> Contents:
         header, arrays = setting_of(self.head, self.box, None, self.names)

@@ -62,7 +62,10 @@ def distil(decision: Decision, *, keep_edges: bool = False) -> nn.Module:
     [4, 3]
     """
     if not isinstance(decision, Decision):
-        raise HyperstripError(f"distil takes what boundex returns, not a {type(decision).__name__}")
+        raise HyperstripError(
+            "distil is for maps of a plane. It takes the Decision that boundex returns for a box "
+            f"of two sides, not a {type(decision).__name__}."
+        )
     own = parsing.flag(keep_edges, "keep_edges")
     faces = faces_of(decision)
     edges, module = edges_of(faces), None

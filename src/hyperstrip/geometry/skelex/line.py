@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry import checks
+from hyperstrip.geometry import checks, rules
 from hyperstrip.geometry.classes import class_names, names_for
 from hyperstrip.geometry.domain import frame_between
 from hyperstrip.geometry.features import as_floats
-from hyperstrip.geometry.rules import rule_for
 from hyperstrip.geometry.skelex import layerwise, walking
 from hyperstrip.geometry.skelex.walking import (
     CLASS,
@@ -26,8 +25,8 @@ from hyperstrip.geometry.skelex.walking import (
     Walkers,
     too_many,
 )
-from hyperstrip.geometry.storage import Contents, Result
-from hyperstrip.network.graph import Network
+from hyperstrip.geometry.storage import Classified, Contents, setting_of
+from hyperstrip.network.graph import Head, Network
 from hyperstrip.network.incremental import Cell, Program, compile_network, new_cell
 from hyperstrip.network.stages import stages
 from hyperstrip.read.frame import spread
@@ -54,6 +53,9 @@ def skelex_line(
     *,
     select: str | int | None = None,
     names: Sequence[str] | None = None,
+    rule: str = "highest",
+    levels: Sequence[float] | None = None,
+    of: str | int | None = None,
     max_pieces: int = MAX_PIECES,
     threads: int | None = None,
     progress: bool = True,
@@ -61,7 +63,7 @@ def skelex_line(
     """Find every crease and every change of class on the way from one input to another.
 
     It takes the models that :func:`skelex` takes, and those with one input, and is checked in
-    the same way.
+    the same way. ``rule``, ``levels`` and ``of`` decide the classes, as in :func:`boundex`.
 
     :param a: the input at t = 0, without a batch dimension.
     :param b: the input at t = 1. In between, t stands for ``a + t (b - a)``.
@@ -75,24 +77,34 @@ def skelex_line(
     >>> line.changes
     ((0.5, 0, 1),)
     """
-    threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
-    limit = parsing.count(max_pieces, "max_pieces")
+    asked, progress = rules.parse(rule, levels, of), parsing.flag(progress, "progress")
+    effort = Effort(parsing.count(max_pieces, "max_pieces"), parsing.threads(threads), progress)
     imported = import_network(model, frame_between(a, b), select, progress)
     head = imported.network.head
-    if head.threshold and (step := rule_for(head, imported.samples)):
-        imported = step.on_network(imported)
-    network, samples, known = imported.network, imported.samples, names_for(names, head)
+    if head.regressor and asked.levels is None and asked.rule == "highest":
+        known = names_for(names, head)
+        return replace(_checked_line(imported, effort), changes=(), first=None, names=known)
+    step = rules.rule_for(head, imported.samples, asked)
+    known = names_for(names, step.head if step else head)
+    line = _checked_line(imported, effort)
+    if step:  # the values stay the model's own, and a second pass over the scores finds the classes
+        scored = _checked_line(step.on_network(imported), effort)
+        line = replace(line, changes=scored.changes, first=scored.first, head=step.head)
+    return replace(line, names=known)
+
+
+def _checked_line(imported: Imported, effort: Effort) -> "LineSkeleton":
+    network, samples = imported.network, imported.samples
     checks.check_gaps(samples)
     at = (samples.points[:, 0] + 1) / 2
-    for rows in _attempts(imported, Effort(limit, threads, progress)):
+    for rows in _attempts(imported, effort):
         labels = rows[np.searchsorted(rows[:, DISTANCE], at) - 1, CLASS].astype(np.int64)
         if not (wrong := checks.wrong_classes(labels, samples)).any():
             line, errors = _line_of(rows, network)
-            if len(line.knots) - 1 > limit:
-                raise _too_many(limit)
+            if len(line.knots) - 1 > effort.max_pieces:
+                raise _too_many(effort.max_pieces)
             checks.check_values(line.evaluate(at), _interpolate(at, line.knots, errors), samples)
-            line = replace(line, values=head.unmask(line.values + head.threshold), names=known)
-            return replace(line, changes=(), first=None) if head.regressor else line
+            return replace(line, values=network.head.unmask(line.values))
     raise checks.disagreement(wrong)
 
 
@@ -111,8 +123,10 @@ def _line_of(rows: Floats, network: Network) -> tuple["LineSkeleton", Floats]:
     changes = zip(
         t[turns].tolist(), labels[turns - 1].tolist(), labels[turns].tolist(), strict=True
     )
+    layers, head = layers[knots], network.head
+    layers[layers >= 0] = network.layers_of(layers[layers >= 0])
     line = LineSkeleton(
-        t[knots], values, layers[knots], tuple(changes), network.head.logits_of, int(labels[0])
+        t[knots], values, layers, tuple(changes), head.logits_of, int(labels[0]), head
     )
     return line, errors
 
@@ -183,28 +197,31 @@ def _interpolate(t: Floats, knots: Floats, values: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LineSkeleton(Result):
+class LineSkeleton(Classified):
     """What :func:`skelex_line` returns."""
 
     #: Increasing values of t: 0, each place where a neuron changes its piece, and 1.
     knots: Floats
     #: Shape (knots, outputs). Between two knots the outputs are affine.
     values: Floats
-    #: For each knot, the first layer that switches there, from 0; -1 at both ends. Each
-    #: activation counts as a layer, and so does each round of pairs in a maximum.
+    #: For each knot, the first layer that switches there, numbered as in
+    #: :attr:`Skeleton.edge_layers`; -1 at both ends.
     layers: Ints
     #: ``(t, class before, class after)`` for each change. Classes are as in :func:`boundex`.
     changes: tuple[tuple[float, int, int], ...]
     #: The name of the final softmax, sigmoid or tanh that was left off, if there was one.
     logits_of: str | None
-    #: The class up to the first change. A scikit-learn regressor has None, and no changes.
+    #: The class up to the first change. Without levels, a regressor has None, and no changes.
     first: int | None
+    head: Head  # of the classes
     #: The classes' names, if they are known.
     names: tuple[str, ...] | None = None
 
     def __repr__(self) -> str:
         creases, changes = len(self.knots) - 2, len(self.changes)
-        return f"<LineSkeleton with {creases:,} crease(s) and {changes:,} change(s) of class>"
+        return self._described(
+            f"LineSkeleton with {creases:,} crease(s) and {changes:,} change(s) of class"
+        )
 
     def evaluate(self, t: ArrayLike) -> Floats:
         """Shape (n, outputs), read off the knots with no forward pass; NaN outside [0, 1]."""
@@ -212,18 +229,21 @@ class LineSkeleton(Result):
 
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the outputs against t, over the winning class's colour."""
-        from hyperstrip.plotting import maps  # matplotlib is slow to import
+        from hyperstrip.plotting import maps, style  # matplotlib is slow to import
 
         ax, outputs = maps.axes(ax), self.values.shape[1]
         if self.first is None:
             winners, names = {}, self.names or [f"output {index}" for index in range(outputs)]
         else:
             winners = {0.0: self.first} | {t: after for t, _, after in self.changes}
-            names = class_names(self.names, max(2, outputs))
-        maps.draw_line(ax, self.knots, self.values, winners, names)
+            names = class_names(self.names, self.head.classes)
+        style.add_remark(ax, self.head.reading)
+        maps.draw_line(ax, self.knots, self.values, winners, names, banded=bool(self.levels))
         ax.set_ylabel("logit" if self.logits_of else "output")
         return ax
 
     def _contents(self) -> Contents:
-        header = {name: vars(self)[name] for name in ("names", "logits_of", "changes", "first")}
-        return header, {"knots": self.knots, "values": self.values, "layers": self.layers}
+        header, arrays = setting_of(self.head, None, None, self.names)
+        header |= {"changes": self.changes, "first": self.first}
+        header["values_are_logits_of"] = self.logits_of
+        return header, arrays | {"knots": self.knots, "values": self.values, "layers": self.layers}

@@ -16,7 +16,7 @@ from hyperstrip.geometry.mesh import cells
 from hyperstrip.geometry.mesh.cells import Mesh
 from hyperstrip.geometry.mesh.repair import repair
 from hyperstrip.geometry.mesh.sampling import values_at
-from hyperstrip.geometry.plane import Plane, as_points, named_plane
+from hyperstrip.geometry.plane import Plane, as_points, plane_of_map
 from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps, forks_among
 from hyperstrip.geometry.skelex.limits import all_cells
 from hyperstrip.geometry.skelex.linear_regions import Tessellation, join_cells, pixels, plot_tiles
@@ -57,7 +57,8 @@ def skelex(  # type: ignore[misc]
         result is a :class:`Solid`. Float64 cannot resolve a cell narrower than about 1e-11 of the
         box, so such cells may be left out; map a smaller box to see them.
     :param plane: the slice to map, if the model has more than two inputs.
-    :param select: the name or position of the output to map, if several could hold the scores.
+    :param select: the name or position of the output to map, if the model returns several
+        tensors that could hold the scores.
     :param names: the classes' names, for plots and files; by default an estimator's ``classes_``.
     :param max_cells: stop with an error beyond this many cells. The default is 5,000,000, or
         2,000,000 for a solid, and fewer in proportion for a model with more than 10 outputs.
@@ -77,7 +78,7 @@ def skelex(  # type: ignore[misc]
     known = names_for(names, imported.network.head)
     if area.sides == 3:
         return replace(solid_of(imported, area, limit, threads, progress), names=known)
-    plane = named_plane(plane, imported.features)
+    plane = plane_of_map(plane, imported.features, imported.unread)
     return replace(skeleton_of(imported, area, limit, threads, progress), plane=plane, names=known)
 
 
@@ -93,8 +94,7 @@ def skeleton_of(
     values, errors = np.hsplit(values_at(mesh, area.from_unit(samples.points)), 2)
     checks.check_values(values, errors, samples)
     maps = NetworkMaps(network.head, area, areas, network, centres, forks, progress)
-    layers = np.take(network.layers, forks) if network.layers else forks
-    return Skeleton(area, mesh, maps, samples, layers)
+    return Skeleton(area, mesh, maps, samples, network.layers_of(forks))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -144,8 +144,8 @@ class Skeleton(Result):
         """For each of ``cells.edges``, the first layer that switches there, from 0.
 
         Each activation counts as a layer, in the order in which the model runs them, and so does
-        each round of pairs in a maximum. One that is linear, that the output does not use, or whose
-        input does not depend on the coordinates is not counted.
+        each round of pairs in a maximum. The numbers are the same on every plane, even on one
+        that leaves a layer's input constant.
         """
         if self.forks is None:
             raise HyperstripError("this skeleton was saved without its layers; make it again")
@@ -159,6 +159,9 @@ class Skeleton(Result):
     def extremes(self) -> Floats:
         """Shape (outputs, 2): each output's least and greatest value on the box.
 
+        They are logits if a final softmax, sigmoid or tanh was left off; see ``logits_of``. The
+        ``levels`` of :func:`boundex` apply after that step.
+
         >>> import hyperstrip as hs
         >>> from torch import nn
         >>> hs.skelex(nn.ReLU(), box=((-1, 2), (1, 3))).extremes().tolist()
@@ -170,7 +173,8 @@ class Skeleton(Result):
     def lipschitz(self) -> Floats:
         """Shape (outputs,): each output's steepest slope on the box, per unit of its coordinates.
 
-        It is the exact Lipschitz constant there, for the Euclidean distance.
+        It is the exact Lipschitz constant there, for the Euclidean distance. As in
+        :meth:`extremes`, it is that of the logits if a final step was left off.
         """
         return self.cells.slopes.max(0)
 

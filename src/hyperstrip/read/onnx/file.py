@@ -84,6 +84,12 @@ class OnnxModel:
 
         self.makers = {name: node for node in graph.node for name in node.output if name}
         self.output = self._choose(graph.output, select)
+        #: What is left of `select` for the reader, which refuses a position meant for a column.
+        self.select = (
+            select if len(graph.output) == 1 and str(select).strip() in ("0", "-1") else None
+        )
+        if self._cuts_each_sigmoid(graph):
+            raise HyperstripError(f"the classifier in {path} gives several labels to a row")
         opsets = {
             entry.domain.removesuffix("ai.onnx"): entry.version for entry in proto.opset_import
         }
@@ -91,6 +97,11 @@ class OnnxModel:
         self.nodes = [Node(node, opsets, dtype) for node in self._needed()]
         self.labels = {id(node): node.label for node in self.nodes}
         self.classes = self._classes(graph)
+
+    def _cuts_each_sigmoid(self, graph: onnx.GraphProto) -> bool:
+        """That is how skl2onnx finds the labels of a multi-label classifier."""
+        cut = {name for node in graph.node if node.op_type == "Binarizer" for name in node.input}
+        return any(self.makers[name].op_type == "Sigmoid" for name in cut & self.makers.keys())
 
     def _classes(self, graph: onnx.GraphProto) -> tuple[str, ...]:
         """The labels that skl2onnx keeps, unless they are mere positions."""
@@ -118,7 +129,11 @@ class OnnxModel:
         batched = len(full) > 1 and (declared[0] < 2 or math.prod(full) != math.prod(given))
         one = full[batched:]
         if (size := math.prod(one)) != math.prod(given):
-            cure = "Give a plane" if given in [(2,), (3,)] else "Give vectors of that size"
+            cure = (
+                "Give a plane, with a box of two sides"
+                if given in [(2,), (3,)]
+                else "Give vectors of that size"
+            )
             raise HyperstripError(
                 f"{self.path} takes {size} inputs, not {math.prod(given)}. {cure}."
             )

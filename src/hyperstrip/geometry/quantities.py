@@ -1,0 +1,131 @@
+"""The one quantity that levels divide: a class's probability, or a column of the outputs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from hyperstrip.errors import HyperstripError
+from hyperstrip.geometry.classes import position, spells
+from hyperstrip.network import rounding
+from hyperstrip.network.graph import Head
+from hyperstrip.read.importing import Samples
+from hyperstrip.support.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What a model's last step makes of a logit."""
+
+    low: float
+    high: float
+    logit: Callable[[Floats], Floats]
+    #: How many times a relative rounding error in the model's result grows, seen from the logit.
+    growth: Callable[[Floats], Floats]
+    #: What the result is called, around the name of its class, if it is a probability.
+    symbol: str = ""
+
+
+_UNDERFLOW = 1e-30  # a little above the probabilities that float32 loses
+_PROBABILITY = Scale(0, 1, special.logit, lambda p: 1 / (1 - p) + _UNDERFLOW / p, "P")
+_LOGARITHM = Scale(
+    -np.inf, 0, lambda y: y - np.log(-np.expm1(y)), lambda y: (y - 1) / np.expm1(y), "log P"
+)
+_SCALES: dict[tuple[str, ...], Scale] = {
+    (): Scale(-np.inf, np.inf, np.asarray, np.zeros_like),
+    ("tanh",): Scale(-1, 1, np.arctanh, lambda y: 1 / (1 - y * y)),
+    ("sigmoid", "complement"): Scale(0, 1, special.logit, lambda p: 1 / (p * (1 - p)), "P"),
+    **dict.fromkeys([("sigmoid",), ("softmax",)], _PROBABILITY),
+    **dict.fromkeys([("log_sigmoid",), ("log_softmax",)], _LOGARITHM),
+    **dict.fromkeys([("sigmoid", "log"), ("softmax", "log")], _LOGARITHM),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    weights: Floats  # of the outputs, in its logit
+    scale: Scale
+    of: str | int  # the class's name, or else a position
+    name: str  # such as "P(deny)"
+    parts_two_classes: bool  # whether it is one class's gain and the only other's loss
+    #: The model's labels and the user's names for them. Of two classes, its own comes last.
+    labels: tuple[str, ...] | None
+    names: tuple[str, ...] | None
+
+
+def quantity_of(head: Head, samples: Samples, of: Any, names: Sequence[str] | None) -> Quantity:
+    """`of` is a class or a column. None stands for the only output, or the second class."""
+    scale, names = _scale_of(head), names or head.labels
+    softmax = head.logits_of in ("softmax", "log_softmax")
+    paired = head.outputs == 1 or softmax or _are_opposite(head, samples)
+    place = _place_of(of, head, names, paired, bool(scale.symbol))
+    if place in head.masked and head.outputs > 1:
+        raise HyperstripError(f"output {place} is masked: it is minus infinity everywhere")
+
+    sign, weights = 1.0 if place else -1.0, np.zeros(head.outputs)
+    if head.outputs == 1:
+        weights[0] = sign
+    elif softmax:
+        weights[:] = -sign, sign
+    else:
+        weights[place] = 1
+
+    chosen: str | int = names[place] if names else place
+    if scale.symbol:
+        name = f"{scale.symbol}({chosen if names else f'class {place}'})"
+    elif head.outputs > 1:
+        name = f"output {chosen}"
+    elif head.labels or not place:
+        name = f"score of {chosen}"
+    else:
+        chosen, name = 0, "output"
+    order = slice(None, None, -1 if head.classes == 2 and not place else 1)
+    labels, names = head.labels and head.labels[order], tuple(names[order]) if names else None
+    return Quantity(weights, scale, chosen, name, paired, labels, names)
+
+
+def _scale_of(head: Head) -> Scale:
+    steps = head.last_steps
+    if head.outputs > 2 and {"softmax", "log_softmax", "predict_proba"} & {*steps}:
+        raise HyperstripError(
+            f"a level of one of {head.outputs} probabilities is a curved boundary, which no "
+            "polygon can follow. Leave the levels out, to map the likeliest class."
+        )
+    if steps not in _SCALES:
+        raise HyperstripError(
+            f"levels cannot be carried back through the model's {' and '.join(steps)}"
+        )
+    if head.masked and head.logits_of in ("softmax", "log_softmax"):
+        raise HyperstripError("one of the two classes is masked, so the probabilities are constant")
+    return _SCALES[steps]
+
+
+def _are_opposite(head: Head, samples: Samples) -> bool:
+    """Whether its two outputs are 1 - p and p, as skl2onnx writes two classes."""
+    cancel = abs(samples.outputs.sum(1)) <= rounding.MARGIN * samples.errors.sum(1)
+    return head.outputs == 2 and head.logits_of == "sigmoid" and bool(cancel.all())
+
+
+def _place_of(
+    of: Any, head: Head, names: Sequence[str] | None, paired: bool, probability: bool
+) -> int:
+    """The chosen class or column. A single output belongs to class 1."""
+    if of is None:
+        if paired:
+            return 1
+        raise HyperstripError(
+            f"the model has {head.outputs} outputs. Say which one the levels divide, such as the "
+            "first with of=0 (--of 0)."
+        )
+    place = position(of, "of", head, names)
+    if head.outputs > 1 or place == 1 or spells(head.labels, of) or spells(names, of):
+        return place
+    if probability or head.labels:
+        classes = f" Name a class: {' or '.join(map(repr, names))}." if names else ""
+        raise HyperstripError(
+            f"of={of} could be class 0, or the model's only output, which belongs to class 1. "
+            f"Leave it out to divide that output.{classes}"
+        )
+    return 1  # column 0
