@@ -81,14 +81,17 @@ def _printable(text: str) -> str:
     )
 
 
-def _shortened(name: str) -> str:
+def _fitted(name: str, whole: bool) -> str:
+    """A long name is cut short, or if it must stay `whole`, wrapped."""
     name = _printable(name)
+    if whole:
+        return textwrap.fill(name, _REMARK_WIDTH)
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
 
 
 def write(text: Text, name: str, whole: bool = False) -> None:
-    """A user's $ is no formula. A long name is cut short, or if it must stay `whole`, wrapped."""
-    name = textwrap.fill(_printable(name), _REMARK_WIDTH) if whole else _shortened(name)
+    """A user's $ is no formula."""
+    name = _fitted(name, whole)
     families, missing = fonts_for(name)
     if missing:
         warnings.warn(no_font(missing), stacklevel=2)
@@ -139,7 +142,8 @@ class _Key(Line2D):
 
 def add_key(ax: Axes, name: str, **style: Any) -> None:
     # In a label, $ would start a formula, and a leading _ would hide the entry.
-    label = "\N{ZERO WIDTH SPACE}" * name.startswith("_") + _printable(name).replace("$", r"\$")
+    text = _fitted(name, whole=style.get("gid") == "remark")
+    label = "\N{ZERO WIDTH SPACE}" * name.startswith("_") + text.replace("$", r"\$")
     key = _Key([], [], label=label, **style)
     key.name = name
     key.set_in_layout(False)
