@@ -37,7 +37,7 @@ test-slow: $(if $(ENV),$(ENV)/.dev)
 	$(RUN) pytest -m slow
 
 test-gpu: $(if $(ENV),$(ENV)/.dev)
-	$(RUN) pytest -m gpu -s tests/test_devices.py tests/test_gpu_habits.py tests/test_width_study.py
+	$(RUN) pytest -m gpu -s tests/experiments tests/book
 
 $(ENV)/bin/python:
 	$(PYTHON) -m venv $(ENV)

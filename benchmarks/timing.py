@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hyperstrip.experiments.hardware import provenance
+from hyperstrip.experiments.origins import provenance
 from hyperstrip.support.files import write_atomically
 
 REPEATS = 7

@@ -23,7 +23,7 @@ from torchvision.datasets import CIFAR10
 from torchvision.transforms import ToTensor
 
 import hyperstrip as hs
-from hyperstrip.experiments import hardware
+from hyperstrip.experiments import hardware, origins
 from hyperstrip.experiments.spec import RunSpec, grid
 from hyperstrip.experiments.sweep import sweep
 from hyperstrip.experiments.tasks import TASKS, Setup, load_data
@@ -96,7 +96,7 @@ def main() -> None:
     arguments = parser.parse_args()
     device = hardware.find_device(arguments.device)
     setup = Setup(arguments.data_dir, str(device), arguments.download)
-    results: dict[str, Any] = {"provenance": hardware.provenance(device, hardware.has_bf16(device))}
+    results: dict[str, Any] = {"provenance": origins.provenance(device, hardware.has_bf16(device))}
     loops = {"ours": our_epoch, "plain": plain_epoch}
     if device.type == "cpu":
         loops["without_sparse"] = partial(our_epoch, sparse=False)

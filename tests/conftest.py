@@ -3,24 +3,16 @@ import os
 import pytest
 import safetensors.torch
 import torch
+from comparisons import users_folder as users_folder
+from noise import noise_images
 
 from hyperstrip.data.images import cache_path
-from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware
 from hyperstrip.support.files import write_atomically
 
-# Collecting the first would hide the tests' own "mine", and the second patches torch.
-collect_ignore = ["released", "simulated_cuda"]
+collect_ignore = ["released", "helpers"]
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads weights
-
-
-def noise_images(count, seed):
-    """Random pixels, brighter in higher classes. For testing the machinery only."""
-    generator = torch.Generator().manual_seed(seed)
-    labels = torch.randint(10, (count,), generator=generator)
-    pixels = torch.randint(100, (count, 32, 32, 3), generator=generator)
-    return Split((pixels + 15 * labels.view(-1, 1, 1, 1)).to(torch.uint8), labels)
 
 
 @pytest.fixture(scope="session")

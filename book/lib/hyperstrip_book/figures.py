@@ -16,7 +16,6 @@ from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 from hyperstrip.activations import LABELS
 from hyperstrip.geometry.boundex.decision import Decision
 from hyperstrip.geometry.boundex.surface import Surface
-from hyperstrip.geometry.reference import NeuronSkeleton
 from hyperstrip.geometry.skelex.linear_regions import Tessellation, pixels, plot_tiles
 from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.plotting import solids
@@ -38,6 +37,7 @@ from hyperstrip.plotting.style import (
     class_colour,
     pale_colour,
 )
+from hyperstrip.reference import NeuronSkeleton
 from hyperstrip.support.arrays import Floats, Ints
 from hyperstrip_book.toy import ToyData
 

@@ -12,7 +12,7 @@ from torch import nn
 import hyperstrip as hs
 from hyperstrip.geometry.distil.distilling import edges_of, faces_of
 from hyperstrip.geometry.domain import Box
-from hyperstrip.geometry.reference import NeuronSkeleton
+from hyperstrip.reference import NeuronSkeleton
 from hyperstrip.support.arrays import Floats
 
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments import hardware
+from hyperstrip.experiments import hardware, origins
 from hyperstrip.experiments.records import Record
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.sweep import sweep
@@ -98,7 +98,7 @@ def load_networks(
     if not p.retrain:
         raise missing(f"{p.trials} networks {path.relative_to(folder)}", folder)
     trained = train_ensemble(data, hidden, activation, p.trials, recipe, p.device, first)
-    save_ensemble(path, trained, hardware.provenance(hardware.find_device(p.device)))
+    save_ensemble(path, trained, origins.provenance(hardware.find_device(p.device)))
     return trained
 
 

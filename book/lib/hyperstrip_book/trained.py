@@ -17,9 +17,9 @@ from torch.nn import functional
 
 from hyperstrip.activations import activation
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments import hardware
-from hyperstrip.experiments.hardware import generator, seeded
+from hyperstrip.experiments import arithmetic, hardware
 from hyperstrip.experiments.records import Checkpoint, Record
+from hyperstrip.experiments.seeding import generator, seeded
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.tasks import TASKS, Setup, load_data
 from hyperstrip.experiments.training import Run
@@ -138,7 +138,7 @@ def train_ensemble(
         weight_decay=recipe.weight_decay,
         fused=True,
     )
-    with hardware.repeatable():
+    with arithmetic.repeatable():
         for x, labels in _batches(data, numbers, recipe, on):
             logits = ensemble.logits(x)
             if recipe.one_output:

@@ -13,8 +13,8 @@ from torch.nn import functional
 
 from hyperstrip.activations import activation
 from hyperstrip.data.splits import Split
-from hyperstrip.experiments import hardware
-from hyperstrip.experiments.hardware import generator
+from hyperstrip.experiments import arithmetic, hardware, origins
+from hyperstrip.experiments.seeding import generator
 from hyperstrip.models import Adam, Standardise
 from hyperstrip.support.files import BOOK_DATA, data_folder, write_atomically
 from hyperstrip.support.progress import bar
@@ -114,7 +114,7 @@ def train_width(table: RealTable, width: int, protocol: Protocol, device: str) -
         return [torch.stack(own, 2) for own in zip(*groups, strict=True)]
 
     scores = []
-    with hardware.repeatable():
+    with arithmetic.repeatable():
         for step, rows in enumerate(zip(*orders, strict=True), 1):
             batches = [part[own] for part, own in zip(train, rows, strict=True)]
             logits = _logits(layers(), torch.stack([batch.inputs[:] for batch in batches]))
@@ -150,7 +150,7 @@ def _study_with_origin(
     name: str, table: RealTable, protocol: Protocol, device: str
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """The worker names the device too, since asking for a card's name starts CUDA."""
-    return study_table(name, table, protocol, device), hardware.provenance(torch.device(device))
+    return study_table(name, table, protocol, device), origins.provenance(torch.device(device))
 
 
 def load_widths(p: SimpleNamespace, protocol: Protocol = PROTOCOL) -> pd.DataFrame:

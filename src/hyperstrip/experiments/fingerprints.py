@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hyperstrip.experiments.code_digests import digest
 from hyperstrip.experiments.records import Record
-from hyperstrip.experiments.references import digest
 
 Fingerprints = dict[str, str | list[float]]
 #: How far two processors' sums may differ, and what stands for infinity in them.

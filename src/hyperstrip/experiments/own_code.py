@@ -18,10 +18,11 @@ from torch.nn import functional
 from hyperstrip import activations
 from hyperstrip.data.own import OwnData, read_data
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments import fingerprints, hardware
+from hyperstrip.experiments import arithmetic, fingerprints, hardware, seeding
+from hyperstrip.experiments.code_digests import References, digest, references_of
 from hyperstrip.experiments.fingerprints import Fingerprints
-from hyperstrip.experiments.hardware import explaining_a_full_gpu, seeded
-from hyperstrip.experiments.references import References, digest, references_of
+from hyperstrip.experiments.hardware import explaining_a_full_gpu
+from hyperstrip.experiments.seeding import seeded
 from hyperstrip.experiments.spec import RunSpec, is_own
 from hyperstrip.experiments.tasks import TASKS, Task
 from hyperstrip.models import Make, new_optimizer
@@ -156,7 +157,7 @@ def try_out(user_code: UserCode, spec: RunSpec, device: str) -> Fingerprints:
     """On the CPU, so that all machines agree; or on the device, if the code runs only there."""
     try:
         on_cpu = functools.partial(_try_on, user_code, spec, torch.device("cpu"))
-        return hardware.with_cards_seeded(on_cpu)
+        return seeding.with_cards_seeded(on_cpu)
     except HyperstripError:
         if device == "cpu":
             raise
@@ -165,7 +166,7 @@ def try_out(user_code: UserCode, spec: RunSpec, device: str) -> Fingerprints:
 
 @contextmanager
 def _afresh(stream: str) -> Iterator[None]:
-    with hardware.repeatable(), seeded(0, stream):
+    with arithmetic.repeatable(), seeded(0, stream):
         yield
 
 

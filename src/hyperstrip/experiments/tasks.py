@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from hyperstrip import models
 from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments import hardware
+from hyperstrip.experiments import arithmetic, hardware
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.models import Make
 from hyperstrip.support.files import data_folder
@@ -104,6 +104,6 @@ TASKS = {
 def load_data(task: Task, backbone: str | None, setup: Setup) -> tuple[Split, Split]:
     """The two splits on the device, where they stay between epochs."""
     device = hardware.find_device(setup.device)
-    with hardware.plain_float32(), hardware.explaining_a_full_gpu():
+    with arithmetic.plain_float32(), hardware.explaining_a_full_gpu():
         train, test = task.load(backbone, setup)
         return train.to(device), test.to(device)

@@ -13,11 +13,11 @@ from torch.nn import functional
 
 from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments import hardware
-from hyperstrip.experiments.hardware import generator, seeded
+from hyperstrip.experiments import arithmetic, origins, seeding
+from hyperstrip.experiments.code_digests import unsaved_state
 from hyperstrip.experiments.own_code import UserCode
 from hyperstrip.experiments.records import Checkpoint, Epoch, Record, Tallies, stored
-from hyperstrip.experiments.references import unsaved_state
+from hyperstrip.experiments.seeding import generator, seeded
 from hyperstrip.experiments.spec import RunSpec, is_own
 from hyperstrip.models import ConvTrunk, Standardise, new_optimizer
 
@@ -42,14 +42,14 @@ class Run:
         self.majority = stored(int(self.train.labels.cpu().bincount().max()) / len(self.train))
         self._start(before if before and before.whole else None)
 
-    @hardware.repeatable()
+    @arithmetic.repeatable()
     def _start(self, before: Checkpoint | None) -> None:
         spec, self.record = self.spec, before.record if before else None
         self.rows, self.held_out = _hold_out(spec, len(self.train))
         with seeded(spec.seed, "test"):
             first = self.train.inputs[:2].clone()
         self.shape, self.strip = first.shape[1:], _Strip()
-        self.model = hardware.with_cards_seeded(
+        self.model = seeding.with_cards_seeded(
             lambda: self.user_code.model(spec, self.shape, self.device, self.strip.watch)
         )
         if any(map(nn.parameter.is_lazy, self.model.parameters())):
@@ -75,7 +75,7 @@ class Run:
         started, spec = time.perf_counter(), self.spec
         history = self.record.history if self.record else []
         epoch = len(history) + 1
-        with hardware.repeatable():
+        with arithmetic.repeatable():
             with seeded(spec.seed, "dropout", epoch):
                 order = torch.randperm(
                     len(self.rows), generator=generator(spec.seed, "order", epoch)
@@ -104,7 +104,7 @@ class Run:
             "diverged" if None in metrics.values() else status,
             [*history, {"epoch": epoch} | metrics],
             self.strip.learned(),
-            _extend_provenance(self.record, hardware.provenance(self.device, bf16), started),
+            _extend_provenance(self.record, origins.provenance(self.device, bf16), started),
             self.classes,
             self.record.fingerprints if self.record else {},
             self.majority,

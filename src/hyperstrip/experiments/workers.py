@@ -24,7 +24,7 @@ from typing import Any
 import cloudpickle
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments import hardware
+from hyperstrip.experiments import hardware, seeding
 from hyperstrip.experiments.fingerprints import Fingerprints
 from hyperstrip.experiments.own_code import UserCode, blaming, try_out
 from hyperstrip.experiments.records import Checkpoint
@@ -176,14 +176,14 @@ def advance(order: Order, user_code: UserCode | bytes | None) -> bytes | None:
 
 
 def _global_generator(number: int) -> Any:
-    return hardware.GLOBAL_GENERATORS[number]
+    return seeding.GLOBAL_GENERATORS[number]
 
 
 class _Pickler(cloudpickle.Pickler):
     """A global generator stands for the worker's own, since no run would seed a copy."""
 
     def reducer_override(self, value: Any) -> Any:
-        for number, generator in enumerate(hardware.GLOBAL_GENERATORS):
+        for number, generator in enumerate(seeding.GLOBAL_GENERATORS):
             if value is generator:
                 return _global_generator, (number,)
         return super().reducer_override(value)

@@ -19,11 +19,11 @@ from hyperstrip.geometry.boundex.proof import Proof
 from hyperstrip.geometry.boundex.surface import Surface, surface_of_model, surface_of_solid
 from hyperstrip.geometry.classes import class_names, markers_for, names_for, position, positions
 from hyperstrip.geometry.domain import Box, ThreeSides, box_for, frame_of
+from hyperstrip.geometry.effort import MAX_PIECES, Effort
 from hyperstrip.geometry.features import as_floats, in_order
 from hyperstrip.geometry.plane import Plane, as_points, axes_of, coordinates_of, plane_of_map
 from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.geometry.skelex.solid import Solid
-from hyperstrip.geometry.skelex.walking import MAX_PIECES, Effort
 from hyperstrip.geometry.storage import Classified, Contents, setting_of
 from hyperstrip.network.graph import Head
 from hyperstrip.read.importing import Model, import_network

@@ -19,8 +19,10 @@ from hyperstrip.geometry.boundex.proof import Proof
 from hyperstrip.geometry.boundex.seeds import Stretch
 from hyperstrip.geometry.checks import as_scores
 from hyperstrip.geometry.domain import Box
+from hyperstrip.geometry.effort import Effort, too_many
 from hyperstrip.geometry.skelex import walking
 from hyperstrip.geometry.skelex.activation_regions import SQUARE
+from hyperstrip.geometry.skelex.walkers import Walkers
 from hyperstrip.geometry.skelex.walking import (
     CLASS,
     DISTANCE,
@@ -30,9 +32,6 @@ from hyperstrip.geometry.skelex.walking import (
     SIDES,
     STEEPNESS,
     STEPS,
-    Effort,
-    Walkers,
-    too_many,
 )
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Network

@@ -14,11 +14,11 @@ from hyperstrip.geometry.boundex.membership import Partition, partition_of
 from hyperstrip.geometry.boundex.nearest import Margins, segments_of
 from hyperstrip.geometry.boundex.proof import OutOfReach, Proof, Prover
 from hyperstrip.geometry.domain import Box
+from hyperstrip.geometry.effort import MAX_PIECES, Effort, too_many
 from hyperstrip.geometry.rules import Rule
 from hyperstrip.geometry.skelex.affine import ScoreMaps
 from hyperstrip.geometry.skelex.limits import MAX_CELLS, TooManyCells
 from hyperstrip.geometry.skelex.skeleton import Skeleton, skeleton_of
-from hyperstrip.geometry.skelex.walking import MAX_PIECES, Effort, too_many
 from hyperstrip.network.incremental import compile_network
 from hyperstrip.read.importing import Imported
 from hyperstrip.support import parsing

@@ -15,6 +15,7 @@ from hyperstrip.geometry.boundex import faces
 from hyperstrip.geometry.boundex.survey import survey
 from hyperstrip.geometry.classes import class_names, markers_for, position
 from hyperstrip.geometry.domain import Box
+from hyperstrip.geometry.effort import Effort, too_many
 from hyperstrip.geometry.features import in_order
 from hyperstrip.geometry.mesh.polyhedra import Polyhedra
 from hyperstrip.geometry.plane import as_points
@@ -22,7 +23,6 @@ from hyperstrip.geometry.rules import Rule
 from hyperstrip.geometry.skelex.activation_regions import sifted
 from hyperstrip.geometry.skelex.limits import within_reach
 from hyperstrip.geometry.skelex.solid import Solid
-from hyperstrip.geometry.skelex.walking import Effort, too_many
 from hyperstrip.geometry.storage import Classified, Contents, setting_of
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Head, Network

@@ -12,8 +12,8 @@ import numpy as np
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.rules import Rule
 from hyperstrip.network import rounding
+from hyperstrip.network.float32 import Float32Errors
 from hyperstrip.network.graph import Head, Network
-from hyperstrip.network.rounding import Float32Errors
 from hyperstrip.network.stages import Errors, stages
 from hyperstrip.support.arrays import Floats, Ints
 from hyperstrip.support.progress import bar

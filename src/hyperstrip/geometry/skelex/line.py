@@ -13,18 +13,11 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import checks, rules
 from hyperstrip.geometry.classes import class_names, names_for
 from hyperstrip.geometry.domain import frame_between
+from hyperstrip.geometry.effort import MAX_PIECES, Effort, too_many
 from hyperstrip.geometry.features import as_floats
 from hyperstrip.geometry.skelex import layerwise, walking
-from hyperstrip.geometry.skelex.walking import (
-    CLASS,
-    DISTANCE,
-    MAX_PIECES,
-    SCORES,
-    SWITCHING_LAYER,
-    Effort,
-    Walkers,
-    too_many,
-)
+from hyperstrip.geometry.skelex.walkers import Walkers
+from hyperstrip.geometry.skelex.walking import CLASS, DISTANCE, SCORES, SWITCHING_LAYER
 from hyperstrip.geometry.storage import Classified, Contents, setting_of
 from hyperstrip.network.graph import Head, Network
 from hyperstrip.network.incremental import Cell, Program, compile_network, new_cell

@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from test_compare import TEST, TRAIN, compare, folder  # noqa: F401
+from comparisons import TEST, TRAIN, compare
+from stored_files import RELEASED
 
 import hyperstrip as hs
 from hyperstrip.experiments import results, statistics
 from hyperstrip.experiments.records import Record, Tallies
 from hyperstrip.experiments.spec import RunSpec
 
+pytestmark = pytest.mark.usefixtures("users_folder")
 SPECS = [RunSpec("own:data", "relu", 10, seed, epochs=6) for seed in range(5)]
-RELEASED = Path(__file__).with_name("released")
 
 
 def simulated(random, rows, taste, lead, target):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from networks import UNIT, build, forward, gaussian_layers, sample
-from test_storage import SAVED, reopened
+from stored_files import SAVED, reopened
 from torch import nn
 
 import hyperstrip as hs

@@ -7,15 +7,17 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
+from comparisons import compare
 from matplotlib.figure import Figure
 from models import between, random_plane
 from networks import UNIT
-from test_compare import compare, folder  # noqa: F401
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.experiments import hardware, training
+from hyperstrip.experiments import arithmetic, training
 from hyperstrip.support.files import BOOK_DATA
+
+pytestmark = pytest.mark.usefixtures("users_folder")
 
 
 def need_the_new_tf32_switches():
@@ -86,7 +88,7 @@ def test_float32_in_a_record_means_no_tf32(device):
     need_the_new_tf32_switches()
     x, kernel = torch.rand(8, 64, 16, 16), torch.rand(64, 64, 3, 3) - 0.5
     before = torch.backends.cudnn.conv.fp32_precision
-    with hardware.repeatable():
+    with arithmetic.repeatable():
         assert torch.backends.cudnn.conv.fp32_precision == "ieee"
         result = torch.conv2d(x.to(device), kernel.to(device)).cpu()
     assert (result - torch.conv2d(x.double(), kernel.double())).abs().max() < 2e-4

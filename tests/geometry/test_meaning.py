@@ -16,6 +16,7 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from stored_files import reopened
 from torch import nn
 
 import hyperstrip as hs
@@ -56,11 +57,6 @@ def marked(ax):
     names = [name for name, line in entries if line.get_marker() != "None"]
     counts = [len(dots.get_offsets()) for dots in ax.collections[-len(names) :]]
     return dict(zip(names, counts, strict=True))
-
-
-def reopened(result, folder):
-    result.save(folder / "map.npz")
-    return hs.load(folder / "map.npz")
 
 
 @pytest.mark.parametrize(

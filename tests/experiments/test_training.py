@@ -8,8 +8,8 @@ from torch.nn import functional
 from hyperstrip import models
 from hyperstrip.activations import BENCHMARKED, activation
 from hyperstrip.experiments import hardware, training
-from hyperstrip.experiments.hardware import generator
 from hyperstrip.experiments.records import Checkpoint
+from hyperstrip.experiments.seeding import generator
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.training import Run
 

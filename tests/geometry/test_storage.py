@@ -1,7 +1,6 @@
 import io
 import json
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,23 +8,17 @@ import shapely
 import torch
 import wine
 from networks import UNIT, build, gaussian_layers, sample
+from stored_files import SAVED, reopened
 from torch import nn
 
 import hyperstrip as hs
 from hyperstrip.support import parsing
-
-SAVED = Path(__file__).with_name("saved_maps")
 
 
 def cnn_skeleton():
     torch.manual_seed(0)
     layers = nn.Conv2d(1, 3, 2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(12, 1)
     return hs.skelex(nn.Sequential(*layers), UNIT, plane=hs.Plane(*torch.randn(3, 1, 5, 5)))
-
-
-def reopened(result, folder):
-    result.save(folder / "result.map")
-    return hs.load(str(folder / "result.map"))
 
 
 @pytest.mark.parametrize("make", [wine.skeleton, cnn_skeleton])

@@ -14,7 +14,6 @@ import wine
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.experiments import hardware
 from hyperstrip.support.files import BOOK_DATA
 from hyperstrip_book import real_tables, width_protocol, width_training
 from hyperstrip_book.real_tables import RealTable, load_table
@@ -82,7 +81,7 @@ def test_the_whole_protocol(published, tmp_path):
     runs = width_training.load_widths(asked, SHORT)
     assert runs.equals(width_training.load_widths(p)) and len(runs) == 2 * 7 * 5
     origins = json.loads((tmp_path / "results/widths.json").read_text())
-    assert origins == {"wine": hardware.provenance(torch.device("cpu"))}
+    assert origins == {"wine": origins.provenance(torch.device("cpu"))}
     assert runs.query("width == 4")["test_accuracy"].mean() > 0.9
     assert width_protocol.nonlinear_gain(runs)["wine"] < width_protocol.NONLINEAR
     pair = "cone", "relu"

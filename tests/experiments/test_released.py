@@ -1,15 +1,13 @@
 """What users stored with a release opens whole. The files in released/ were made by d6241d1."""
 
 import shutil
-from pathlib import Path
 
 import pytest
+from stored_files import RELEASED
 
 from hyperstrip.experiments import hardware
 from hyperstrip.experiments.records import checkpoint_path, read_checkpoint, read_record
 from hyperstrip.experiments.training import Run
-
-RELEASED = Path(__file__).with_name("released")
 
 
 def test_a_mid_run_checkpoint_resumes_to_the_same_record(images, tmp_path, monkeypatch):

@@ -46,7 +46,10 @@ def build(activation, width):
 class Simulation:
     def __init__(self, folder):
         self.folder, self.log = folder, folder / "contexts"
-        paths = [str(ROOT / "tests/simulated_cuda"), *filter(None, [os.getenv("PYTHONPATH")])]
+        paths = [
+            str(ROOT / "tests/helpers/simulated_cuda"),
+            *filter(None, [os.getenv("PYTHONPATH")]),
+        ]
         self.environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
         self.environment["SIMULATED_CONTEXTS"] = str(self.log)
 

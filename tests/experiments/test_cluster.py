@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from comparisons import MINE
 from distributed import LocalCluster
-from test_compare import MINE
 
 import hyperstrip as hs
 from hyperstrip.experiments.spec import grid

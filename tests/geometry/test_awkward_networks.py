@@ -17,7 +17,7 @@ from networks import (
 )
 
 import hyperstrip as hs
-from hyperstrip.geometry.reference import membership_polygons, neuron_skeletons
+from hyperstrip.reference import membership_polygons, neuron_skeletons
 from hyperstrip_book.toy import random_network
 
 

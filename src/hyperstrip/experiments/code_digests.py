@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hyperstrip.experiments.hardware import GLOBAL_GENERATORS
+from hyperstrip.experiments.seeding import GLOBAL_GENERATORS
 
 _TORCH_KEEPS = frozenset(vars(nn.Module())) - {"_parameters", "_buffers", "_modules"}
 _DEEPEST = 60

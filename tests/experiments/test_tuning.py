@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from comparisons import Bump, command
 from matplotlib import pyplot as plt
 from scipy import stats
-from test_compare import Bump, command, folder  # noqa: F401
 from wine import BOX, PLANE, X, Y
 
 import hyperstrip as hs
@@ -19,7 +19,10 @@ from hyperstrip.experiments.spec import RunSpec
 
 DATA = (X[::2], Y[::2]), (X[1::2], Y[1::2])
 QUICK = {"seeds": [0], "epochs": 5, "learning_rate": 0.03, "progress": False}
-pytestmark = pytest.mark.filterwarnings("ignore:.*(near chance|best learning rate)")
+pytestmark = [
+    pytest.mark.usefixtures("users_folder"),
+    pytest.mark.filterwarnings("ignore:.*(near chance|best learning rate)"),
+]
 
 
 def compare(activations=("relu",), data=DATA, **settings):

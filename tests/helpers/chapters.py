@@ -5,7 +5,7 @@ from pathlib import Path
 import nbformat
 import papermill
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 CHAPTERS = {path.stem: path for path in sorted(ROOT.glob("book/*/*.ipynb"))}
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 import torch
-from conftest import noise_images
 from networks import UNIT
+from noise import noise_images
 from torch import nn
 from torch._subclasses import FakeTensorMode
 

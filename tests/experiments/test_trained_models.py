@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import torch
+from comparisons import compare
 from matplotlib.figure import Figure
-from test_compare import compare, folder  # noqa: F401
 from torch import nn
 from wine import BOX, CODES, X, Y
 
 import hyperstrip as hs
+
+pytestmark = pytest.mark.usefixtures("users_folder")
 
 
 def trained(labels=Y, table=X):

@@ -16,7 +16,7 @@ from rational import PIECES
 from scipy.spatial import ConvexHull
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from test_storage import reopened
+from stored_files import reopened
 from torch import nn
 
 import hyperstrip as hs

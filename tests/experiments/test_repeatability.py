@@ -11,15 +11,17 @@ from threading import Event
 import pandas as pd
 import pytest
 import torch
-from test_compare import TEST, TRAIN, command, compare, folder  # noqa: F401
+from comparisons import TEST, TRAIN, command, compare
+from stored_files import RELEASED
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.experiments import references, sweep, training
+from hyperstrip.experiments import code_digests, sweep, training
 from hyperstrip.experiments.own_code import UserCode, try_out
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.workers import local_workers, pack, try_kinds
 
+pytestmark = pytest.mark.usefixtures("users_folder")
 STATEFUL = """
 import itertools
 import torch
@@ -127,7 +129,7 @@ torch = sys.modules["torch"] = MagicMock()
 for owner, name in [(torch, "Tensor"), (torch, "dtype"), (torch.nn, "Module")]:
     setattr(owner, name, type(name, (), {}))
 torch.jit.ScriptFunction = type("ScriptFunction", (), {})
-for name in ("", ".experiments", ".experiments.hardware"):
+for name in ("", ".experiments", ".experiments.seeding"):
     sys.modules["hyperstrip" + name] = MagicMock(GLOBAL_GENERATORS=())
 references_of = runpy.run_path(sys.argv[1])["references_of"]
 CODE = '''
@@ -256,7 +258,7 @@ def test_python_3_14_tells_edits_from_comments(tmp_path):
     create = "micromamba create -q -y -c conda-forge python=3.14 numpy -p"
     subprocess.run([*create.split(), tmp_path / "env"], check=True)
     Path("script.py").write_text(ON_ANOTHER_PYTHON)
-    command = [tmp_path / "env/bin/python", "script.py", references.__file__]
+    command = [tmp_path / "env/bin/python", "script.py", code_digests.__file__]
     assert subprocess.check_output(command, text=True).split() == ["True"] * 3 + ["False"] * 2
 
 
@@ -310,7 +312,7 @@ def test_one_name_has_one_version_across_data_sets():
 
 
 def test_runs_that_a_user_stored_with_3105c9b_open_and_resume():
-    shutil.copytree(Path(__file__).with_name("released") / "own", ".", dirs_exist_ok=True)
+    shutil.copytree(RELEASED / "own", ".", dirs_exist_ok=True)
     assert len(hs.read_runs("runs").records) == 4
     settings = "--model mine:build --widths 6 --epochs 3 --learning-rate 0.01 --jobs 1"
     assert command(f"sweep mine:load --activations mine:Bump --seeds 0,1 {settings}") == 0
