@@ -30,7 +30,7 @@ def find(box: Any, images: Any, path: Path) -> None:
 def timed(path: Path) -> dict[str, Any]:
     hs.distil(hs.boundex(hs.skelex(nn.Identity(), BOX)))  # loads the compiled kernels
     decision = hs.load(path)
-    result = once(lambda: sum(own.numel() for own in hs.distil(decision).parameters()))
+    result = once(lambda: sum(weight.numel() for weight in hs.distil(decision).parameters()))
     return {"edges": edges_of(faces_of(decision)), "classes": len(decision.polygons)} | result
 
 

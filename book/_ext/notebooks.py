@@ -48,7 +48,9 @@ def _picture(page: Path, link: re.Match[str]) -> str:
         for cell in nbformat.read(page.parent / link[2], 4).cells
         if cell.metadata.get("mystnb", {}).get("figure", {}).get("name") == link[3]
     )
-    (png,) = (own.data["image/png"] for own in cell.outputs if "image/png" in own.get("data", {}))
+    (png,) = (
+        output.data["image/png"] for output in cell.outputs if "image/png" in output.get("data", {})
+    )
     return f'<img class="dark-light" alt="{link[1]}" src="data:image/png;base64,{png.strip()}">'
 
 

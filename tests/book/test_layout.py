@@ -45,9 +45,9 @@ def test_each_part_imports_only_those_below_it():
     height = {f"hyperstrip.{part}": n for n, parts in enumerate(LAYERS) for part in parts}
     for module in MODULES:
         for other in imported_by(module):
-            own, used = (".".join(name.split(".")[:2]) for name in (module, other))
-            if own != used and "hyperstrip." in own and "hyperstrip." in used:
-                assert height[used] < height[own], f"{module} imports {other}"
+            importer, used = (".".join(name.split(".")[:2]) for name in (module, other))
+            if importer != used and "hyperstrip." in importer and "hyperstrip." in used:
+                assert height[used] < height[importer], f"{module} imports {other}"
 
 
 def test_no_two_modules_share_a_name():

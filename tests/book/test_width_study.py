@@ -40,10 +40,10 @@ def test_a_stacked_network_trains_as_it_would_alone(device):
         x, y = torch.tensor(WINE.inputs), torch.tensor(WINE.labels)
         x = ((x - x[train].mean(0)) / x[train].std(0, correction=0)).float()
         model = nn.Sequential(nn.Linear(13, 4), hs.activation(name), nn.Linear(4, 3))
-        for own, start in zip(
+        for weight, start in zip(
             model.parameters(), width_training.first_layers((13, 4, 3), 3), strict=True
         ):
-            own.data = start.view_as(own)
+            weight.data = start.view_as(weight)
         optimizer = torch.optim.Adam(model.parameters())
         for step, rows in enumerate(train[width_training.batch_rows(len(train), 3, SHORT)]):
             optimizer.param_groups[0]["lr"] = 0.1 * (1 + np.cos(np.pi * step / 40)) / 2
@@ -67,7 +67,7 @@ def test_equal_rows_never_straddle_a_split():
 def test_the_test_set_chooses_nothing():
     tried = width_training.train_width(WINE, 1, SHORT, "cpu")
     other = tried.assign(test_accuracy=1 - tried["test_accuracy"], test_loss=-tried["test_loss"])
-    first, second = (width_training.choose(own) for own in (tried, other))
+    first, second = (width_training.choose(runs) for runs in (tried, other))
     assert first.index.equals(second.index)
     best = tried.groupby(["activation", "split"])["validation_accuracy"].max()
     assert first["validation_accuracy"].tolist() == best.tolist()
@@ -116,4 +116,4 @@ def test_a_table_is_checked_by_its_sum(published, tmp_path):
 def test_each_stored_table_names_the_code_and_machine_that_trained_it():
     origins = json.loads((BOOK_DATA / "results/widths.json").read_text())
     assert set(origins) == set(pd.read_csv(BOOK_DATA / "results/widths.csv")["table"])
-    assert all(re.fullmatch("[0-9a-f]{12}", own["commit"]) for own in origins.values())
+    assert all(re.fullmatch("[0-9a-f]{12}", origin["commit"]) for origin in origins.values())

@@ -32,7 +32,7 @@ def stored(run):
 def test_training_agrees_with_the_cpu(device, images, trunk, monkeypatch):
     monkeypatch.setattr("hyperstrip.models._drop_quarter", lambda x: x)
     spec = replace(SPEC, dropout=0, trunk_activation=trunk)  # each device draws its own masks
-    here, there = (Run(spec, on(own, images)) for own in ("cpu", device))
+    here, there = (Run(spec, on(where, images)) for where in ("cpu", device))
     for _ in range(2):
         ours, theirs = (run.train_epoch().record.history[-1] for run in (here, there))
         for loss in ("train_loss", "test_loss"):

@@ -71,8 +71,8 @@ def test_a_programs_own_settings_change_no_result(habit, device):
 
     def results(name):
         runs = [
-            compare([nn.PReLU], model=own, device=str(device), runs_dir=name).runs().to_dict()
-            for own in (None, build)
+            compare([nn.PReLU], model=factory, device=str(device), runs_dir=name).runs().to_dict()
+            for factory in (None, build)
         ]
         decision = hs.boundex(hs.skelex(BOOK_DATA / "networks/example.onnx", ((0, 9), (0, 9))))
         skeletons = hs.skelex(model, UNIT), hs.skelex(cnn, UNIT, plane=plane)

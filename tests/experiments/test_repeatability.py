@@ -131,7 +131,7 @@ for owner, name in [(torch, "Tensor"), (torch, "dtype"), (torch.nn, "Module")]:
 torch.jit.ScriptFunction = type("ScriptFunction", (), {})
 for name in ("", ".experiments", ".experiments.seeding"):
     sys.modules["hyperstrip" + name] = MagicMock(GLOBAL_GENERATORS=())
-references_of = runpy.run_path(sys.argv[1])["references_of"]
+digests_of = runpy.run_path(sys.argv[1])["digests_of"]
 CODE = '''
 SETTINGS = {"read": 2.0, "unread": 3.0, 0: 4.0}
 class Outer:
@@ -145,7 +145,7 @@ def make():
 
 def digest(code):
     exec(code, scope := {"__name__": "mine"})
-    return references_of(scope["make"]).variables[-1]
+    return digests_of(scope["make"]).variables[-1]
 
 for edit in [("class O", "# A.\\nclass O"), ("def m", "# A.\\ndef m"), "38", "28", "18"]:
     print(digest(CODE.replace(*edit)) == digest(CODE))
@@ -317,12 +317,12 @@ def test_runs_that_a_user_stored_with_3105c9b_open_and_resume():
     settings = "--model mine:build --widths 6 --epochs 3 --learning-rate 0.01 --jobs 1"
     assert command(f"sweep mine:load --activations mine:Bump --seeds 0,1 {settings}") == 0
     (ended,) = hs.read_runs("ended").records
-    (resumed,) = (own for own in hs.read_runs("runs").records if own.spec == ended.spec)
+    (resumed,) = (record for record in hs.read_runs("runs").records if record.spec == ended.spec)
     assert resumed.provenance["commit"].startswith("3105c9b4bbb3 + ")
-    ours, theirs = (pd.DataFrame(own.history) for own in (resumed, ended))
+    ours, theirs = (pd.DataFrame(record.history) for record in (resumed, ended))
     # The bias before the batch norm gets only rounding error as its gradient, and Adam follows it.
     # That cancels in training, but between builds of torch it can turn one of the 30 test rows.
-    right = [(30 * own.pop("test_accuracy")).round() for own in (ours, theirs)]
+    right = [(30 * history.pop("test_accuracy")).round() for history in (ours, theirs)]
     assert (right[0] - right[1]).abs().max() <= 1
     assert ours.to_dict("records") == [
         pytest.approx(epoch, rel=1e-4) for epoch in theirs.to_dict("records")

@@ -122,10 +122,12 @@ def test_one_seed_gives_every_activation_the_same_weights_and_batches(images):
     seen = {}
     for spec in [*(replace(SPEC, activation=name) for name in BENCHMARKED), replace(SPEC, seed=1)]:
         run = Run(spec, images)
-        own = seen[spec.activation, spec.seed] = [
+        batches = seen[spec.activation, spec.seed] = [
             torch.cat([p.flatten() for p in run.model.parameters()])
         ]
-        run.model.register_forward_pre_hook(lambda _, inputs, own=own: own.append(inputs[0]))
+        run.model.register_forward_pre_hook(
+            lambda _, inputs, batches=batches: batches.append(inputs[0])
+        )
         run.train_epoch()
     for name in BENCHMARKED:
         assert all(map(torch.equal, seen[name, 0], seen["cone", 0]))

@@ -70,7 +70,7 @@ def test_the_range_widens_for_all_until_each_best_rate_is_inside():
 
 def test_the_range_widens_if_no_rate_learns():
     _, records = search(made_up(lambda s: 0.9 if s.learning_rate == 3e-5 else 0.5))
-    assert [own.rate for own in tuning.searches(records)] == [3e-5] * 2
+    assert [search.rate for search in tuning.searches(records)] == [3e-5] * 2
 
 
 @pytest.mark.parametrize("rates", [[1e-2, 1e-3], "1e-3,0.01", "[0.001, 0.01]", ["1/1000", "1E-2"]])

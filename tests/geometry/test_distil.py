@@ -30,7 +30,10 @@ from hyperstrip_book.toy import random_network
 
 def differences(first, second):
     empty = shapely.Polygon()
-    pairs = ([own.polygons.get(c, empty) for c in range(own.classes)] for own in (first, second))
+    pairs = (
+        [decision.polygons.get(c, empty) for c in range(decision.classes)]
+        for decision in (first, second)
+    )
     return shapely.union_all(shapely.symmetric_difference(*pairs))
 
 

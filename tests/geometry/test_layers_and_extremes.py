@@ -67,9 +67,11 @@ def test_extremes_and_slopes_of_a_pyramid():
 def test_extremes_and_slopes_of_a_graph_bound_its_samples(tmp_path):
     model, points = Branches(), torch.tensor(sample(UNIT, 40_000), requires_grad=True)
     skeleton, values = reopened(hs.skelex(model, UNIT), tmp_path), model(points)
-    gradients = [torch.autograd.grad(own.sum(), points, retain_graph=True)[0] for own in values.T]
+    gradients = [
+        torch.autograd.grad(column.sum(), points, retain_graph=True)[0] for column in values.T
+    ]
     assert skeleton.lipschitz() == pytest.approx(
-        [own.norm(dim=1).max().item() for own in gradients]
+        [gradient.norm(dim=1).max().item() for gradient in gradients]
     )
     beyond = (skeleton.extremes() - np.transpose(values.detach().aminmax(dim=0))) * [-1, 1]
     assert (beyond > -1e-12).all() and (beyond < 0.03).all()

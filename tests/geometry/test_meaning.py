@@ -122,7 +122,7 @@ def test_the_rule_travels_with_every_kind_of_map(tmp_path):
     assert (line.first, line.changes) == (1, ((0.5, 1, 0),))
     for result in (line, *(hs.boundex(costs, box, rule="lowest") for box in (UNIT, CUBE))):
         loaded = reopened(result, tmp_path)
-        assert (loaded.rule, loaded.levels, loaded.head.logits_of) == ("lowest", None, "softmax")
+        assert (loaded.rule, loaded.levels, loaded.meaning.logits_of) == ("lowest", None, "softmax")
         assert "the lowest output wins" in repr(loaded) and "lowest" in key_of(drawn(loaded))[0]
 
 

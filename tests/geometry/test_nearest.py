@@ -32,7 +32,7 @@ def check_contract(model, decision, window, step, queries=200, scale=(1, 1)):
     """The queries and the grid lie in the window. `step` is what rounding may cost."""
     points = sample(window, queries)
     grid = np.stack(np.meshgrid(*(np.linspace(*side, 241) for side in window)), -1).reshape(-1, 2)
-    on_map, own = decision.classify(grid), decision.classify(points)
+    on_map, current = decision.classify(grid), decision.classify(points)
     agreed = np.where(on_map == float32_classes(model, grid), on_map, -1)
     distances = {
         label: KDTree(grid[agreed == label] / scale).query(points / scale)[0]
@@ -42,8 +42,8 @@ def check_contract(model, decision, window, step, queries=200, scale=(1, 1)):
         found = decision.nearest(points, target, scale)
         reached = float32_classes(model, found)
         assert (reached == decision.classify(found)).all()
-        assert (reached != own if target is None else reached == target).all()
-        others = [np.where(own == label, np.inf, far) for label, far in distances.items()]
+        assert (reached != current if target is None else reached == target).all()
+        others = [np.where(current == label, np.inf, far) for label, far in distances.items()]
         least = np.min(others, 0) if target is None else distances[target]
         assert (np.hypot(*((found - points) / scale).T) <= least + step).all()
 

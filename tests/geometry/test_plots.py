@@ -119,8 +119,8 @@ def test_skeletons_and_lines():
 
 def test_neighbours_never_share_a_tint():
     tiles = wine.skeleton().linear_regions()
-    own, other = np.array(maps.tints(len(tiles), tiles.neighbours))[tiles.neighbours]
-    assert (own != other).all()
+    tint, other = np.array(maps.tints(len(tiles), tiles.neighbours))[tiles.neighbours]
+    assert (tint != other).all()
 
 
 def test_values_are_white_at_zero_and_their_bar_reaches_the_extremes():
@@ -174,7 +174,7 @@ def test_results_show_themselves_in_jupyter():
 
 def test_a_name_gets_an_installed_font_that_has_its_letters_or_a_warning(monkeypatch):
     listed = style.font_manager.fontManager.ttflist
-    fonts = [own for own in listed if own.name in ("DejaVu Sans", "STIXGeneral")]
+    fonts = [font for font in listed if font.name in ("DejaVu Sans", "STIXGeneral")]
     monkeypatch.setattr(style.font_manager.fontManager, "ttflist", fonts)
     style._installed.cache_clear()
     with pytest.warns(UserWarning, match="no installed font can draw 猫"):

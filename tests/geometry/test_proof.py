@@ -78,18 +78,18 @@ def test_the_bounds_hold_at_every_vertex_and_on_every_cell_of_the_skeleton(seed)
         gradients = as_scores(skeleton.cells.affine[..., :2]) * half
 
         count = bounds.forward(program, prover.layout, work, np.append(centre, half), ranges)
-        own = work.values[slots]
-        misses = abs(scores - own[:, bounds.CENTRE] - offsets @ own[:, 1:3].T).max(0)
-        assert (misses <= own[:, bounds.RADIUS] + own[:, bounds.ROUNDING]).all()
-        assert (abs(gradients - own[:, 1:3]).max(0) <= own[:, 4:6] + own[:, [6]]).all()
+        bounded = work.values[slots]
+        misses = abs(scores - bounded[:, bounds.CENTRE] - offsets @ bounded[:, 1:3].T).max(0)
+        assert (misses <= bounded[:, bounds.RADIUS] + bounded[:, bounds.ROUNDING]).all()
+        assert (abs(gradients - bounded[:, 1:3]).max(0) <= bounded[:, 4:6] + bounded[:, [6]]).all()
 
         a, b = rng.choice(len(slots), 2, replace=False)
         (lead, rise, slack, error), rising = compare(
             program, prover.layout, work, count, slots[[a, b]]
         )
-        affine = lead + offsets @ (own[a, 1:3] - own[b, 1:3])
+        affine = lead + offsets @ (bounded[a, 1:3] - bounded[b, 1:3])
         assert abs(scores[:, a] - scores[:, b] - affine).max() <= slack + error
-        assert slack <= own[[a, b], bounds.RADIUS].sum() + error
+        assert slack <= bounded[[a, b], bounds.RADIUS].sum() + error
         rates = ((gradients[:, a] - gradients[:, b]) @ ways).min(0)
         assert all(rates[k] > 0 for k in range(16) if rising >> k & 1)
 
@@ -137,8 +137,8 @@ class Planted(nn.Module):
 
     def forward(self, images):
         points = (images - torch.tensor(self.plane.origin)).flatten(1) @ self.back
-        own = self.cnn(images)
-        return torch.cat([own, *(own + bump[:, None] for bump in self.bumps(points))], 1)
+        features = self.cnn(images)
+        return torch.cat([features, *(features + bump[:, None] for bump in self.bumps(points))], 1)
 
 
 def diamond(points, size, at=(0.4137, -0.2718), shape=(1, 1)):

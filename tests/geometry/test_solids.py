@@ -78,7 +78,7 @@ def check_surface(surface, expected, box=CUBE):
     assert (found == expected(points))[found >= 0].all()
     assert sum(surface.volumes.values()) == pytest.approx(np.ptp(box, axis=1).prod())
     many = sample(box, 4000)
-    shares = np.bincount(expected(many), minlength=surface.head.classes) / len(many)
+    shares = np.bincount(expected(many), minlength=surface.meaning.classes) / len(many)
     for label, share in enumerate(shares):
         assert abs(surface.volumes.get(label, 0) / sum(surface.volumes.values()) - share) < 0.03
 

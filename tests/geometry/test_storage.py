@@ -37,7 +37,7 @@ def test_a_loaded_skeleton_and_decision_do_all_that_the_first_did(make, tmp_path
         assert again.to_geojson() == decision.to_geojson() and again.boundary == decision.boundary
         np.testing.assert_array_equal(again.nearest(points), decision.nearest(points))
         assert again._repr_png_() == decision._repr_png_()
-        small = (hs.distil(own, keep_edges=True).state_dict() for own in (again, decision))
+        small = (hs.distil(result, keep_edges=True).state_dict() for result in (again, decision))
         torch.testing.assert_close(*small, rtol=0, atol=0)
 
 
@@ -99,7 +99,9 @@ def test_files_of_each_format_open_whole(folder, tmp_path):
         hs.load(SAVED / folder[:8] / f"{kind}.npz") for kind in ("skeleton", "decision", "line")
     )
     if folder.endswith("again"):
-        skeleton, decision, line = (reopened(own, tmp_path) for own in (skeleton, decision, line))
+        skeleton, decision, line = (
+            reopened(result, tmp_path) for result in (skeleton, decision, line)
+        )
     assert skeleton.names == decision.names == line.names == ("猫", "dog")
     assert skeleton.plane.names == ("a", "b") and decision.plane.features == ("a", "b", "c")
     assert decision.plane.embed([1, 2]).tolist() == [[1, 2, 5]]
@@ -126,7 +128,7 @@ def test_rules_levels_and_solids_of_format_2_open_whole(again, tmp_path):
     assert (bands.levels, bands.of) == ((0.3, 0.7), None) and "0.3, 0.7" in repr(bands)
     assert bands.nearest([-1, 0], "approve")[0] == pytest.approx([np.log(7 / 3) / 4, 0], abs=1e-4)
     lowest = load("decision_of_the_lowest")
-    assert (lowest.rule, lowest.head.logits_of) == ("lowest", "softmax")
+    assert (lowest.rule, lowest.meaning.logits_of) == ("lowest", "softmax")
     assert lowest.classify([1, 0]) == [1]
 
     unknown = load("decision_with_one_level")  # the file has no trace of it
@@ -140,8 +142,8 @@ def test_a_saved_map_holds_no_weights(tmp_path):
     (first, bias), (last, offset) = layers
     for kind in (lambda skeleton: skeleton, hs.boundex):
         files = []
-        for own in (layers, [(4 * first, 4 * bias), (last / 4, offset)]):
-            kind(hs.skelex(build(own), UNIT)).save(tmp_path / "map.npz")
+        for version in (layers, [(4 * first, 4 * bias), (last / 4, offset)]):
+            kind(hs.skelex(build(version), UNIT)).save(tmp_path / "map.npz")
             files.append(dict(np.load(tmp_path / "map.npz")))
         np.testing.assert_equal(*files)
         assert not any(50 in array.shape for array in files[0].values())

@@ -5,7 +5,7 @@ import shapely
 from networks import UNIT
 
 import hyperstrip as hs
-from hyperstrip.network.graph import Head
+from hyperstrip.network.graph import Meaning
 
 SQUARE = shapely.box(-1, -1, 1, 1)
 
@@ -17,7 +17,7 @@ def decision_of(shape):
     polygons = {c: shapely.multipolygons(shapely.get_parts(a)) for c, a in enumerate(areas)}
     lines = shapely.line_merge(inside.boundary.difference(SQUARE.boundary))
     boundary = shapely.multilinestrings(shapely.get_parts(lines))
-    return hs.Decision(polygons, boundary, UNIT, Head(2), find_margins=None)
+    return hs.Decision(polygons, boundary, UNIT, Meaning(2), find_margins=None)
 
 
 def polar(angles, radii):

@@ -266,8 +266,10 @@ def test_an_imputer_is_mapped_unless_it_replaces_a_number(path):
     proto = to_onnx(model.fit(table, table[:, 0] > table[:, 1]), table[:1])
     onnx.save(proto, path)
     assert (hs.boundex(path, UNIT).classify(table) == model.predict(table)).all()
-    (imputer,) = (own for own in proto.graph.node if own.op_type == "Imputer")
-    next(own for own in imputer.attribute if own.name == "replaced_value_float").f = 0
+    (imputer,) = (node for node in proto.graph.node if node.op_type == "Imputer")
+    next(
+        attribute for attribute in imputer.attribute if attribute.name == "replaced_value_float"
+    ).f = 0
     onnx.save(proto, path)
     with pytest.raises(hs.HyperstripError, match="replaces the value 0"):
         hs.skelex(path, UNIT)

@@ -118,9 +118,9 @@ def plot_proof(result: Mapping[str, Any], tiles: Floats, kinds: Floats) -> None:
     boundary = shapely.boundary(shapely.from_wkt(list(result["polygons"].values())))
     whole, close = panels(1, 2, 3.9)
     for ax, width in ((whole, 0.1), (close, 0.3)):
-        for name, (own, tint) in groups.items():
+        for name, (chosen, tint) in groups.items():
             style: Any = {"facecolor": tint, "edgecolor": "#777777", "linewidth": width}
-            ax.add_collection(PolyCollection(corners[own], label=name, rasterized=True, **style))
+            ax.add_collection(PolyCollection(corners[chosen], label=name, rasterized=True, **style))
         draw_lines(ax, shapely.multilinestrings(shapely.get_parts(boundary)), linewidth=0.9)
         ax.set(xlim=(low, high), ylim=(low, high), aspect="equal", xticks=[], yticks=[])
         ax.spines[:].set_visible(True)

@@ -116,15 +116,15 @@ def _against_grid(model: nn.Module, plane: hs.Plane, decision: hs.Decision, size
     labels = _forward(model, plane, points, torch.float32).argmax(1)
     blob, blobs = np.zeros(len(points), np.int64), 0
     for label in np.unique(labels):
-        own, count = ndimage.label((labels == label).reshape(size, size), np.ones((3, 3)))
-        blob, blobs = np.where(labels == label, blobs + own.ravel() - 1, blob), blobs + count
+        areas, count = ndimage.label((labels == label).reshape(size, size), np.ones((3, 3)))
+        blob, blobs = np.where(labels == label, blobs + areas.ravel() - 1, blob), blobs + count
     agree, pieces = labels == decision.classify(points), _pieces(decision)
     shapely.prepare(pieces)
     held = [np.unique(blob[agree & shapely.intersects_xy(piece, *points.T)]) for piece in pieces]
     return {
         "pieces": blobs,
-        "missed": sum(len(own) == 0 for own in held),
-        "split": sum(len(own) > 1 for own in held),
+        "missed": sum(len(found) == 0 for found in held),
+        "split": sum(len(found) > 1 for found in held),
         "joined": int((np.bincount(np.concatenate(held)) > 1).sum()),
         "other_points": int((~agree).sum()),
     }

@@ -31,7 +31,7 @@ def regions_by_pattern(model: nn.Sequential, skeleton: hs.Skeleton) -> int:
     for layer, on in zip(layers[:0:-1], active[::-1], strict=True):
         heard.append(on & (heard[-1].float() @ (layer.weight != 0).float() > 0))
     _, kind, sizes = np.unique(torch.cat(heard, 1), axis=0, return_inverse=True, return_counts=True)
-    joined = [shapely.union_all(cells[kind == own]) for own in np.flatnonzero(sizes > 1)]
+    joined = [shapely.union_all(cells[kind == shared]) for shared in np.flatnonzero(sizes > 1)]
     return int((sizes == 1).sum() + sum(map(shapely.get_num_geometries, joined)))
 
 
@@ -77,7 +77,7 @@ def keeps_edges(model: nn.Module, small: nn.Module, decision: hs.Decision) -> bo
     """Whether the two have one affine map beside each edge, and so one crease at each bend."""
     starts, steps = _edges(decision)
     points = Box.of(decision.box).from_unit(starts + steps @ [[0.5, 1e-6], [-1e-6, 0.5]])
-    ours, theirs = (_gap_gradients(own, points) for own in (small, model))
+    ours, theirs = (_gap_gradients(network, points) for network in (small, model))
     return bool((np.hypot(*(ours - theirs).T) <= 1e-6 * np.hypot(*theirs.T)).all())
 
 
@@ -88,7 +88,7 @@ def measure(model: nn.Module, box: Any) -> dict[str, Any]:
     faces, two = faces_of(decision), decision.classes == 2
     edges, small = edges_of(faces), hs.distil(decision)
     keeping = hs.distil(decision, keep_edges=True)
-    results = [hs.skelex(own, box, progress=False) for own in (small, keeping)]
+    results = [hs.skelex(network, box, progress=False) for network in (small, keeping)]
     wrong = [
         polygon.symmetric_difference(again.polygons.get(label, empty)).area
         for again in map(hs.boundex, results)
@@ -100,8 +100,8 @@ def measure(model: nn.Module, box: Any) -> dict[str, Any]:
         "lower bound": distinct_lines(decision) if two else np.nan,
         "tiles": len(results[0].linear_regions()),
         "tiles, creases kept": len(results[1].linear_regions()),
-        "parameters before": sum(own.numel() for own in model.parameters()),
-        "parameters after": sum(own.numel() for own in small.parameters()),
+        "parameters before": sum(weight.numel() for weight in model.parameters()),
+        "parameters after": sum(weight.numel() for weight in small.parameters()),
         "looser bound": distinct_lines(decision, NEARLY_SAME_LINE) if two else np.nan,
         "limit": 1.1 * edges + 3 if two else 2 * edges + len(faces),
         "kept": keeps_edges(model, keeping, decision) if two else np.nan,

@@ -100,8 +100,10 @@ PARAMETERS: dict[str, tuple[Converter, str]] = {
 
 def changed_parameters(namespace: dict[str, Any]) -> dict[str, Any]:
     """Those that papermill has set to other values than the chapter's own cell has."""
-    p, (own, _) = read_parameters(namespace), _parameter_cells(namespace)
-    book = vars(read_parameters({name: ast.literal_eval(value) for name, value in own.items()}))
+    p, (defaults, _) = read_parameters(namespace), _parameter_cells(namespace)
+    book = vars(
+        read_parameters({name: ast.literal_eval(value) for name, value in defaults.items()})
+    )
     return {name: getattr(p, name) for name, value in book.items() if getattr(p, name) != value}
 
 
@@ -121,9 +123,9 @@ def read_parameters(namespace: dict[str, Any]) -> SimpleNamespace:
 
 def _parameter_cells(namespace: dict[str, Any]) -> tuple[dict[str, ast.expr], dict[str, ast.expr]]:
     """What the chapter's cell assigns, and what the cell that papermill adds after it does."""
-    for own, injected in itertools.pairwise(namespace.get("In", [])):
+    for cell, injected in itertools.pairwise(namespace.get("In", [])):
         if injected.startswith("# Parameters\n"):
-            return _assigned(own), _assigned(injected)
+            return _assigned(cell), _assigned(injected)
     return {}, {}
 
 

@@ -56,7 +56,9 @@ def fourth_corner(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
 
 def gain_series(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
     settings = itertools.product(CONTENDERS, FEATURES, declared.RATES, declared.GAINS)
-    return [replace(declared.with_gain(*own), seed=seed) for own in settings for seed in seeds]
+    return [
+        replace(declared.with_gain(*setting), seed=seed) for setting in settings for seed in seeds
+    ]
 
 
 def stand_ins(scale: float, seeds: Sequence[int] = SEEDS) -> dict[RunSpec, str]:

@@ -78,7 +78,10 @@ def judge(**claims: tuple[str, str]) -> SimpleNamespace:
     """Show each claim with its verdict, and return the verdicts by these names."""
     verdicts = {name: verdict for name, (_, verdict) in claims.items()}
     quote(**verdicts)
-    rows = [{"the paper's claim": claim, "verdict": f"**{own}**"} for claim, own in claims.values()]
+    rows = [
+        {"the paper's claim": claim, "verdict": f"**{verdict}**"}
+        for claim, verdict in claims.values()
+    ]
     display(table(rows, markdown=rows[0]))
     _end_opening("".join(f"\n{claim}: **{verdict}**." for claim, verdict in claims.values()))
     return SimpleNamespace(**verdicts)

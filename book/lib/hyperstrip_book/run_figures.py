@@ -92,8 +92,8 @@ def plot_gains(results: pd.DataFrame, y: str, label: str) -> None:
     axes = panels(2, 2, 4.8, sharex=True, sharey="row").reshape(2, 2)
     for row, (kind, scale) in zip(axes, FEATURES.items(), strict=True):
         for ax, (optimizer, name) in zip(row, {"adam": "Adam", "sgd": "SGD"}.items(), strict=True):
-            own = (results["feature_scale"] == scale) & (results["optimizer"] == optimizer)
-            plot_curves(results[own], ax, y, "gain")
+            chosen = (results["feature_scale"] == scale) & (results["optimizer"] == optimizer)
+            plot_curves(results[chosen], ax, y, "gain")
             ax.set(title=f"{name}, {kind} features", xscale="log", ylabel=label)
             ax.set_xticks(GAINS, [f"{gain:g}" for gain in GAINS])
             ax.minorticks_off()
@@ -145,13 +145,13 @@ def plot_widths(runs: pd.DataFrame, is_nonlinear: pd.Series) -> None:
     rows = -(-len(names) // 3)
     axes = panels(rows, 3, 1 + 1.6 * rows)
     for ax, name in zip(axes, names, strict=False):
-        own = means.loc[name]
+        curve = means.loc[name]
         for activation in ACTIVATIONS:
             style = look(activation)
-            ax.plot(own[activation], **style | {"linewidth": 0.7 * style["linewidth"]})
-        best = own.max(axis=None)
+            ax.plot(curve[activation], **style | {"linewidth": 0.7 * style["linewidth"]})
+        best = curve.max(axis=None)
         ax.set_title(name if is_nonlinear[name] else f"({name})", size=10)
-        ax.set(xscale="log", ylim=(max(own.min(axis=None), best - 25), best + 1))
+        ax.set(xscale="log", ylim=(max(curve.min(axis=None), best - 25), best + 1))
         ax.set_xticks(_WIDTH_TICKS, map(str, _WIDTH_TICKS))
         ax.tick_params(labelsize=9)
         ax.minorticks_off()
@@ -163,15 +163,15 @@ def plot_widths(runs: pd.DataFrame, is_nonlinear: pd.Series) -> None:
 
 def plot_ratios(logarithms: Mapping[str, pd.Series], judged: pd.DataFrame, ax: Axes) -> None:
     """Each table's ratio of widths as a dot, over the interval of their mean."""
-    for place, (name, own) in enumerate(logarithms.items()):
-        stacked = own.groupby(own.round(6)).cumcount()
-        ax.scatter(2**own, place - 0.05 - 0.08 * stacked, 14, color=GREY, alpha=0.8, linewidth=0)
+    for place, (name, values) in enumerate(logarithms.items()):
+        stacked = values.groupby(values.round(6)).cumcount()
+        ax.scatter(2**values, place - 0.05 - 0.08 * stacked, 14, color=GREY, alpha=0.8, linewidth=0)
         mean, low, high = 2 ** judged.loc[name, ["difference", "low", "high"]].astype(float)
         ax.hlines(place + 0.18, low, high, INK, linewidth=2)
         ax.scatter(mean, place + 0.18, color=INK, marker="|")
     ax.axvline(1, color=INK, linewidth=0.8, zorder=0)
     ax.set_xscale("log", base=2)
-    reach = max([2, *(abs(value) for own in logarithms.values() for value in own)]) + 0.3
+    reach = max([2, *(abs(value) for values in logarithms.values() for value in values)]) + 0.3
     ax.set_xlim(2**-reach, 2**reach)
     ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}" if x >= 1 else f"1/{1 / x:g}")
     names = [name.replace(" against", "\nagainst") for name in logarithms]

@@ -61,7 +61,7 @@ def torus() -> ToyData:
     x, y, z = points.T
     labels = (np.hypot(np.hypot(x, y) - 0.6, z) < 0.25).astype(np.int64)
     (train, test), (train_labels, test_labels) = (
-        np.split(own, [20_000]) for own in (points, labels)
+        np.split(array, [20_000]) for array in (points, labels)
     )
     return ToyData("torus", train, train_labels, test, test_labels, ((-1.0, 1.0),) * 3)
 

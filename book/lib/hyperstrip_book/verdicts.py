@@ -28,7 +28,7 @@ def against_relu(summary: pd.DataFrame, below: float = math.inf) -> pd.DataFrame
     """
     widths, names = (summary.index.get_level_values(level) for level in CELL)
     claimed, relu = names.isin(CONES) & (widths < below), names == "relu"
-    parts = [statistics.gaps(summary[own | relu], "relu") for own in (claimed, ~claimed)]
+    parts = [statistics.gaps(summary[chosen | relu], "relu") for chosen in (claimed, ~claimed)]
     return pd.concat([part for part in parts if len(part)]).loc[summary.index[~relu]]
 
 

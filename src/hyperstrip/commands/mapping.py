@@ -114,8 +114,8 @@ def run(arguments: argparse.Namespace) -> None:
     elif output:
         result.export(output, inside=arguments.inside)
 
-    print(*filter(None, [*notes, result.head.reading]), sep="\n")
-    labels, whole = class_names(result.names, result.head.classes), prod(b - a for a, b in box)
+    print(*filter(None, [*notes, result.meaning.reading]), sep="\n")
+    labels, whole = class_names(result.names, result.meaning.classes), prod(b - a for a, b in box)
     if len(box) == 3:
         for label, volume in result.volumes.items():
             print(f"{labels[label]}: {volume / whole:.2%} of the box, a volume of {volume:.6g}")
@@ -133,9 +133,9 @@ def _kind_of(output: Path, sides: int, texts: list[str]) -> str:
     from hyperstrip.geometry.classes import class_names
     from hyperstrip.plotting import meshes, style
 
-    own = ("geojson",) if sides == 2 else meshes.KINDS
+    endings = ("geojson",) if sides == 2 else meshes.KINDS
     what = f"file ending for a box of {sides} sides"
-    kind = parsing.choice(output.suffix[1:], what, (*_PICTURES, *own, "npz"))
+    kind = parsing.choice(output.suffix[1:], what, (*_PICTURES, *endings, "npz"))
     letters = "".join(class_names(texts, len(texts)))
     if kind in ("png", "pdf") and (missing := style.fonts_for(letters)[1]):
         raise hs.HyperstripError(f"{style.no_font(missing)}, or write an .svg")

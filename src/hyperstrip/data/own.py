@@ -84,8 +84,8 @@ def read_data(data: Any) -> OwnData:
         _refuse_quantities(train_labels)
     labels, known = _as_positions(train_labels, test_labels)
     digest.update(str((len(train_labels), *train[:1].shape)).encode())
-    for own in labels:
-        _add(digest, own)
+    for positions in labels:
+        _add(digest, positions)
     splits = Split(train, labels[0]), Split(test, labels[1])
     if data[0] is data[1] or _repeats(train, test):
         warnings.warn(
@@ -277,4 +277,4 @@ def _as_positions(train: list[Any], test: list[Any]) -> tuple[list[Tensor], list
         raise HyperstripError(f"every training label is {known[0]!r}, so there is nothing to learn")
     if unseen := [label for label in test if label not in places]:
         raise HyperstripError(f"the test label {unseen[0]!r} is not among the training labels")
-    return [torch.tensor([places[label] for label in own]) for own in (train, test)], known
+    return [torch.tensor([places[label] for label in given]) for given in (train, test)], known

@@ -30,7 +30,7 @@ def digest(value: Any) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
-class References:
+class Describer:
     """Describes values by what they hold, alike in every process. It does not enter libraries."""
 
     def __init__(self, package: str = "", skipped: Iterable[Any] = ()) -> None:
@@ -155,8 +155,8 @@ class References:
 
     def _apart(self, value: Any) -> Any:
         """Its description, which leaves no trace in those that follow."""
-        return References(
-            self.package, [own for _, own in self.seen.values() if callable(own)]
+        return Describer(
+            self.package, [held for _, held in self.seen.values() if callable(held)]
         ).describe(value)
 
     def _steps(self, code: CodeType) -> Any:
@@ -173,11 +173,11 @@ class References:
     def _variable(self, name: str, value: Any, attributes: Iterable[str] = ()) -> Any:
         """Of a user's module, only these attributes count."""
         if isinstance(value, ModuleType) and self._is_users(value.__name__):
-            rest = [own for own in attributes if own != name]
+            rest = [attribute for attribute in attributes if attribute != name]
             return [
-                self._variable(own, vars(value)[own], rest)
-                for own in attributes
-                if own in vars(value)
+                self._variable(attribute, vars(value)[attribute], rest)
+                for attribute in attributes
+                if attribute in vars(value)
             ]
         description = self.describe(value)
         self.variables.append((name, digest(description)))
@@ -240,22 +240,24 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
 
 def attributes_of(layer: nn.Module) -> dict[str, Any]:
     """Its tensors, its layers, its hooks, and all that is not torch's own bookkeeping."""
-    own = {name: value for name, value in vars(layer).items() if name not in _TORCH_KEEPS}
-    return own | {"hooks": [*layer._forward_pre_hooks.values(), *layer._forward_hooks.values()]}
+    attributes = {name: value for name, value in vars(layer).items() if name not in _TORCH_KEEPS}
+    return attributes | {
+        "hooks": [*layer._forward_pre_hooks.values(), *layer._forward_hooks.values()]
+    }
 
 
-def references_of(factory: Any) -> References:
+def digests_of(factory: Any) -> Describer:
     inner = getattr(factory, "func", factory)
-    references = References((getattr(inner, "__module__", None) or "").partition(".")[0])
-    references.variables.append(("its arguments", digest(references.describe(factory))))
-    return references
+    describer = Describer((getattr(inner, "__module__", None) or "").partition(".")[0])
+    describer.variables.append(("its arguments", digest(describer.describe(factory))))
+    return describer
 
 
 def unsaved_state(model: nn.Module) -> str:
     """A digest of what the model holds outside its state_dict, and of the kinds of tensor in it."""
     saved = model.state_dict(keep_vars=True)
-    references = References(skipped=[*model.modules(), *saved.values()])
+    describer = Describer(skipped=[*model.modules(), *saved.values()])
     shapes = [
         (name, t.shape, t.requires_grad) for name, t in saved.items() if isinstance(t, Tensor)
     ]
-    return digest([shapes, [references.describe(attributes_of(own)) for own in model.modules()]])
+    return digest([shapes, [describer.describe(attributes_of(layer)) for layer in model.modules()]])

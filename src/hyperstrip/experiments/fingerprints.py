@@ -39,7 +39,7 @@ def of_settings(module: nn.Module) -> str:
                     for k, v in vars(layer).items()
                     if k[0] != "_" and k != "training"
                 ),
-                [own.requires_grad for own in layer.parameters(recurse=False)],
+                [weight.requires_grad for weight in layer.parameters(recurse=False)],
             ]
             for layer in module.modules()
         ]
@@ -47,8 +47,10 @@ def of_settings(module: nn.Module) -> str:
 
 
 def of_weights(module: nn.Module) -> list[float]:
-    ready = [own.detach().cpu() for own in module.parameters() if not nn.parameter.is_lazy(own)]
-    values = torch.cat([torch.zeros(1), *(own.flatten() for own in ready)]).double()
+    ready = [
+        weight.detach().cpu() for weight in module.parameters() if not nn.parameter.is_lazy(weight)
+    ]
+    values = torch.cat([torch.zeros(1), *(weight.flatten() for weight in ready)]).double()
     return [len(values), float(f"{values.mean():.7g}"), float(f"{values.abs().mean():.7g}")]
 
 
@@ -61,7 +63,7 @@ def of_behaviour(module: nn.Module, inputs: Tensor) -> list[float]:
     sums = []
     for part in parts:
         values = part.detach().cpu().double().nan_to_num(0, _HUGE, -_HUGE).flatten().asinh()
-        sums += [float(own.abs().mean()) for own in values.chunk(3)]
+        sums += [float(third.abs().mean()) for third in values.chunk(3)]
         sums.append(float((values.sin() * torch.arange(len(values)).cos()).mean()))
     return [float(f"{value:.7g}") for value in sums]
 

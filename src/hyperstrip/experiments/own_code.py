@@ -19,7 +19,7 @@ from hyperstrip import activations
 from hyperstrip.data.own import OwnData, read_data
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import arithmetic, fingerprints, hardware, seeding
-from hyperstrip.experiments.code_digests import References, digest, references_of
+from hyperstrip.experiments.code_digests import Describer, digest, digests_of
 from hyperstrip.experiments.fingerprints import Fingerprints
 from hyperstrip.experiments.hardware import explaining_a_full_gpu
 from hyperstrip.experiments.seeding import seeded
@@ -83,8 +83,10 @@ class UserCode:
 
     @functools.cached_property
     def tasks(self) -> dict[str, Task]:
-        own = {name: Task(functools.partial(_held, d), d.classes) for name, d in self.data.items()}
-        return TASKS | own
+        users_tasks = {
+            name: Task(functools.partial(_held, d), d.classes) for name, d in self.data.items()
+        }
+        return TASKS | users_tasks
 
     def activation(self, name: str, options: Mapping[str, float | bool]) -> nn.Module:
         if not is_own(name):
@@ -198,7 +200,7 @@ def _try_on(user_code: UserCode, spec: RunSpec, device: torch.device) -> Fingerp
                 model, inputs
             )
             factories[key] = user_code.factories[spec.model]
-    return found | _try_references(user_code, spec, factories, inputs)
+    return found | _try_digests(user_code, spec, factories, inputs)
 
 
 def _where(device: torch.device) -> str:
@@ -206,28 +208,30 @@ def _where(device: torch.device) -> str:
     return "" if device.type == "cpu" else f" on {device.type}"
 
 
-def _try_references(
+def _try_digests(
     user_code: UserCode, spec: RunSpec, factories: dict[str, Any], inputs: Tensor
 ) -> Fingerprints:
     """Digests of all that the code refers to, which must stay the same while it runs."""
-    before = {key: references_of(factory).variables for key, factory in factories.items()}
+    before = {key: digests_of(factory).variables for key, factory in factories.items()}
     with _afresh("test"):
         _try_model(user_code, spec, inputs.clone())
     for key, factory in factories.items():
-        for old, new in zip(before[key], references_of(factory).variables, strict=False):
+        for old, new in zip(before[key], digests_of(factory).variables, strict=False):
             if old != new:
                 raise HyperstripError(
                     f"{key} changes {old[0]} as it runs. All runs share that, so each would depend "
                     "on those before it. Keep it in an attribute that the module's __init__ makes."
                 )
-    return {f"{key}, Python {_PYTHON}, {_METHOD}": own[-1][1] for key, own in before.items()}
+    return {
+        f"{key}, Python {_PYTHON}, {_METHOD}": variables[-1][1] for key, variables in before.items()
+    }
 
 
 def _at_rest(key: str, case: Any, module: nn.Module) -> Fingerprints:
     ours = torch.__version__.partition("+")[0]
     classes = tuple(type(layer) for layer in module.modules())  # a factory may find them by name
     return {
-        f"{key}, {case}, Python {_PYTHON}, classes": digest(References().describe(classes)),
+        f"{key}, {case}, Python {_PYTHON}, classes": digest(Describer().describe(classes)),
         f"{key}, {case}, torch {ours}": fingerprints.of_settings(module),
         f"{key}, {case}, weights": fingerprints.of_weights(module),
     }
@@ -261,7 +265,7 @@ def _try_activation(
 
 
 def _check_apart(first: nn.Module, second: nn.Module, what: str) -> None:
-    ours = {id(own) for own in first.parameters() if own.requires_grad}
+    ours = {id(weight) for weight in first.parameters() if weight.requires_grad}
     ours |= set(map(id, first.buffers()))
     if first is second or ours & set(map(id, [*second.parameters(), *second.buffers()])):
         raise HyperstripError(

@@ -55,8 +55,8 @@ def read_runs(runs_dir: str | os.PathLike[str] = "runs", *, book: bool = True) -
         for name in (BENCHMARKED if parsing.flag(book, "book") else ())
     )
     specs = [replace(cell, seed=seed) for cell in wanted for seed in SEEDS]
-    own = {record.spec for record in records}
-    specs = [spec for spec in specs if spec not in own]
+    recorded = {record.spec for record in records}
+    specs = [spec for spec in specs if spec not in recorded]
     tuning.warn_of_weak_runs(records)
     root = (
         folder.absolute() if (folder / records[0].spec.folder).is_dir() else folder.resolve().parent
@@ -105,7 +105,7 @@ class Results:
         rows += [(spec, {"status": "missing"}) for spec in self.missing]
         if any(spec.tuned for spec, _ in rows):
             chosen = {record.spec for record in self._counted_records()} | set(self.missing)
-            rows = [(spec, own | {"chosen": spec in chosen}) for spec, own in rows]
+            rows = [(spec, fields | {"chosen": spec in chosen}) for spec, fields in rows]
         return self._labelled(rows)
 
     def _counted_records(self) -> list[Record]:
@@ -125,7 +125,7 @@ class Results:
 
     def _labelled(self, rows: list[tuple[RunSpec, Epoch]]) -> pd.DataFrame:
         labels = self._labels(spec for spec, _ in rows)
-        frame = _frame([(spec, {"activation": labels[spec]} | own) for spec, own in rows])
+        frame = _frame([(spec, {"activation": labels[spec]} | fields) for spec, fields in rows])
         return frame.fillna({"backbone": "none", "model": "book's"})
 
     def _labels(self, specs: Iterable[RunSpec]) -> dict[RunSpec, str]:
@@ -168,7 +168,9 @@ class Results:
         if "rate" in runs:
             table["rate"] = groups["rate"].first()
         if self.from_book:
-            table["from"] = groups["from"].agg(lambda own: " and ".join(own.dropna().unique()))
+            table["from"] = groups["from"].agg(
+                lambda sources: " and ".join(sources.dropna().unique())
+            )
         return table.loc[sorted(table.index, key=lambda key: key[:-1])]
 
     def gaps(self, against: str = "relu", target: float | None = None) -> pd.DataFrame:
@@ -269,7 +271,7 @@ def _outcome(record: Record, target: float | None) -> Epoch:
 
 def _frame(rows: list[tuple[RunSpec, Epoch]]) -> pd.DataFrame:
     """Where nothing was measured yet, it still has every column."""
-    frame = pd.DataFrame([vars(spec) | own for spec, own in rows]).drop(
+    frame = pd.DataFrame([vars(spec) | fields for spec, fields in rows]).drop(
         columns="options", errors="ignore"
     )
     if "test_accuracy" in frame:

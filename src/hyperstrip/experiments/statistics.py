@@ -88,7 +88,7 @@ def paired(differences: Mapping[str, Sequence[float]], margin: float, needed: in
 
     `equivalent` says whether two one-sided tests, corrected likewise, put it within the margin.
     """
-    rows = [_student(np.array(own, float), margin) for own in differences.values()]
+    rows = [_student(np.array(sample, float), margin) for sample in differences.values()]
     columns = [*_COLUMNS, "p_margin"]
     frame = _judge(pd.DataFrame(rows, list(differences), columns, dtype=float), needed)
     return frame.assign(equivalent=_holm(frame["p_margin"].mask(frame["runs"] < needed)) < _LEVEL)

@@ -202,8 +202,8 @@ def refuse_changes(records: Iterable[Record], now: Fingerprints, folder: Path) -
 
 def check_records(runs_dir: Path, now: Fingerprints) -> None:
     paths = sorted(runs_dir.glob("*/[!.]*_width=*.json")) if now else []
-    own = (read_record(path) for path in paths if "@" in path.parent.name + path.name)
-    refuse_changes(own, now, runs_dir)
+    of_user_code = (read_record(path) for path in paths if "@" in path.parent.name + path.name)
+    refuse_changes(of_user_code, now, runs_dir)
 
 
 @contextmanager

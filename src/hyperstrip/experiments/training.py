@@ -157,7 +157,7 @@ class _Strip:
 
     def watch(self, layer: nn.Module) -> None:
         # Not a bound method, which a model that copies the layer would copy too.
-        layer.register_forward_pre_hook(lambda own, inputs: self._count(own, inputs[0]))
+        layer.register_forward_pre_hook(lambda called, inputs: self._count(called, inputs[0]))
 
     def _count(self, layer: nn.Module, z: Tensor) -> None:
         if self.batches is not None:

@@ -108,7 +108,7 @@ def _doubts(records: Sequence[Record]) -> Iterator[str]:
         )
     found = searches(records)
     for end, word in ((min, "lowest"), (max, "highest")):
-        if edge := [own.chosen[0] for own in found if own.rate == end(own.by_rate)]:
+        if edge := [search.chosen[0] for search in found if search.rate == end(search.by_rate)]:
             yield (
                 f"the best learning rate is the {word} that was tried, for {_named(edge)}. A rate "
                 "beyond it may do better."

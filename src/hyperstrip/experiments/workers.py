@@ -209,7 +209,9 @@ def pack(user_code: UserCode) -> bytes:
         if "site-packages" not in path.parts and not any(map(path.is_relative_to, installed[:4]))
     ]
     local = [
-        own for own in local if own.__name__ not in cloudpickle.list_registry_pickle_by_value()
+        module
+        for module in local
+        if module.__name__ not in cloudpickle.list_registry_pickle_by_value()
     ]
     try:
         for module in local:

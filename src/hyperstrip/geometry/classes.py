@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.network.graph import Head
+from hyperstrip.network.graph import Meaning
 from hyperstrip.support.arrays import Ints, without_tensors
 
 
@@ -31,14 +31,14 @@ def class_names(
     return texts
 
 
-def names_for(given: Iterable[Any] | None, head: Head) -> tuple[str, ...] | None:
+def names_for(given: Iterable[Any] | None, meaning: Meaning) -> tuple[str, ...] | None:
     """The names that a result keeps: the user's, or else the model's labels."""
     if given is None:
-        return head.names
-    names = class_names(given, head.classes, head.names)
-    labels = head.labels or ()
-    if not labels and head.levels and len(ends := head.levels.labels or ()) == 2:
-        labels = ends[0], *head.levels.bands[1:-1], ends[1]
+        return meaning.names
+    names = class_names(given, meaning.classes, meaning.names)
+    labels = meaning.labels or ()
+    if not labels and meaning.levels and len(ends := meaning.levels.labels or ()) == 2:
+        labels = ends[0], *meaning.levels.bands[1:-1], ends[1]
     ours, theirs = ([_key(text).strip().casefold() for text in texts] for texts in (names, labels))
     for name, spelt, label in zip(names, ours, theirs, strict=False):
         renumbered = spelt.isdecimal() and set(ours) != set(theirs)  # such as from 1, not from 0
@@ -69,19 +69,19 @@ def positions(labels: Any, what: str, *spellings: Sequence[Any] | None) -> Ints:
     raise HyperstripError(f"{what} holds {strange}, but the classes are {listed}")
 
 
-def position(label: Any, what: str, head: Head, names: Sequence[str] | None) -> int:
+def position(label: Any, what: str, meaning: Meaning, names: Sequence[str] | None) -> int:
     """A text is a class's label or name, and a number its position, or failing that its label."""
     if np.ndim(without_tensors(label)):
         raise HyperstripError(f"{what} must be one class, not {label!r}")
-    places, known = range(head.classes), head.labels or names
-    is_label = head.levels and not head.labels and spells(head.levels.labels, label)
+    places, known = range(meaning.classes), meaning.labels or names
+    is_label = meaning.levels and not meaning.labels and spells(meaning.levels.labels, label)
     if is_label and not spells(names, label):
         raise HyperstripError(
             f"{what} {label} is a label of the model, but this map's classes are the bands between "
             f"its levels. Name one of those: {', '.join(map(repr, names or ()))}."
         )
-    (by_name,) = positions(label, what, head.names, names, places)
-    (by_place,) = positions(label, what, places, head.names, names)
+    (by_name,) = positions(label, what, meaning.names, names, places)
+    (by_place,) = positions(label, what, places, meaning.names, names)
     if by_name != by_place and known and not isinstance(label, str):
         raise HyperstripError(
             f"{what} {label} could be the class of that name, or the class at that position, "
@@ -92,7 +92,7 @@ def position(label: Any, what: str, head: Head, names: Sequence[str] | None) -> 
 
 
 def markers_for(
-    y: Any, count: int, head: Head, *names: Sequence[str] | None
+    y: Any, count: int, meaning: Meaning, *names: Sequence[str] | None
 ) -> tuple[Ints, list[str]]:
     """For each of so many points, the class of its marker, or -1; and any further classes' names.
 
@@ -108,17 +108,17 @@ def markers_for(
         )
     if np.prod(shape) != count:
         raise HyperstripError(f"X has {count} points, but y has {np.prod(shape, dtype=int)} labels")
-    places = range(head.classes)
-    if head.levels is None:
-        found = positions(y, "y", head.labels, places, *names)
-        if (found != positions(y, "y", places, head.labels, *names)).any():
+    places = range(meaning.classes)
+    if meaning.levels is None:
+        found = positions(y, "y", meaning.labels, places, *names)
+        if (found != positions(y, "y", places, meaning.labels, *names)).any():
             warnings.warn("y could be labels or positions, and is taken as labels", stacklevel=3)
         return found, []
-    spellings = head.labels, head.levels.labels, *names, head.names, places
+    spellings = meaning.labels, meaning.levels.labels, *names, meaning.names, places
     found = positions(y, "y", *spellings)
     used = next(turn for turn, spelling in enumerate(spellings) if spells(spelling, y))
     if used in (1, len(spellings) - 1):  # the model's labels, or plain numbers
-        return head.classes + found, [f"y = {label}" for label in spellings[used] or ()]
+        return meaning.classes + found, [f"y = {label}" for label in spellings[used] or ()]
     return found, []
 
 

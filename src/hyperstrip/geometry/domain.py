@@ -89,9 +89,9 @@ class Box:
         """Map [-1, 1]^sides onto the box, its border exactly onto the border."""
         points = np.empty_like(unit)
         for axis, (centre, half) in enumerate(zip(self.centre, self.half, strict=True)):
-            own, low, high = unit[:, axis], self.low[axis], self.high[axis]
-            points[:, axis] = (centre + half * own).clip(low, high)
-            points[own == -1, axis], points[own == 1, axis] = low, high
+            coordinate, low, high = unit[:, axis], self.low[axis], self.high[axis]
+            points[:, axis] = (centre + half * coordinate).clip(low, high)
+            points[coordinate == -1, axis], points[coordinate == 1, axis] = low, high
         return points
 
     def contains(self, points: Floats) -> Any:

@@ -26,7 +26,7 @@ from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.geometry.skelex.solid import Cells, Solid
 from hyperstrip.geometry.storage import opened, require
 from hyperstrip.network import rounding
-from hyperstrip.network.graph import Bend, Head, Levels, Linear, Network, Step
+from hyperstrip.network.graph import Bend, Levels, Linear, Meaning, Network, Step
 from hyperstrip.read.frame import spread
 from hyperstrip.read.importing import Imported, Samples
 from hyperstrip.support.arrays import Floats, Ints
@@ -59,7 +59,7 @@ class _Reader:
 
     def array(self, name: str, *shape: int | None, dtype: Any = np.float64) -> Any:
         array = self.arrays[name]
-        fits = all(size in (None, own) for size, own in zip(shape, array.shape, strict=True))
+        fits = all(size in (None, actual) for size, actual in zip(shape, array.shape, strict=True))
         require(fits and array.dtype == dtype and (array.size or 0 in shape), name)
         return np.ascontiguousarray(array)
 
@@ -74,19 +74,19 @@ class _Reader:
         plane, held = Plane(np.zeros(origin.shape), u, v), dict(named.get("held", ()))
         require(held.keys() >= set(np.flatnonzero(~np.isfinite(origin))), "plane")
         plane.origin = origin
-        plane.held = {place: np.nan if own is None else own for place, own in held.items()}
+        plane.held = {place: np.nan if value is None else value for place, value in held.items()}
         plane.samples = self.array("through", 3, 2) if "through" in self.arrays else None
         plane.names, plane.features = (named[k] and tuple(named[k]) for k in ("names", "features"))
         return plane
 
-    def head(self) -> Head:
+    def meaning(self) -> Meaning:
         masked = self.array("masked", None, dtype=bool)
-        return self.head_of(len(masked), tuple(np.flatnonzero(masked).tolist()))
+        return self.meaning_of(len(masked), tuple(np.flatnonzero(masked).tolist()))
 
-    def head_of(self, outputs: int, masked: tuple[int, ...] = ()) -> Head:
+    def meaning_of(self, outputs: int, masked: tuple[int, ...] = ()) -> Meaning:
         rule = self.header.get("rule", "highest")
         require(rule in ("highest", "lowest", None), "rule")
-        return Head(
+        return Meaning(
             outputs,
             self.header["logits_of"],
             self.names(outputs, "labels"),
@@ -114,11 +114,13 @@ class _Reader:
         layers = self.array("layers", len(knots), dtype=np.int64)
         changes = tuple((t, before, after) for t, before, after in header["changes"])
         if "masked" in self.arrays:
-            head, logits_of = self.head(), header["values_are_logits_of"]
-        else:  # before format 3 a line had no rule, and stored no head
-            head, logits_of = Head(values.shape[1], header["logits_of"]), header["logits_of"]
-        names = self.names(head.outputs)
-        return LineSkeleton(knots, values, layers, changes, logits_of, header["first"], head, names)
+            meaning, logits_of = self.meaning(), header["values_are_logits_of"]
+        else:  # before format 3 a line had no rule, and stored no meaning
+            meaning, logits_of = Meaning(values.shape[1], header["logits_of"]), header["logits_of"]
+        names = self.names(meaning.outputs)
+        return LineSkeleton(
+            knots, values, layers, changes, logits_of, header["first"], meaning, names
+        )
 
     def ranges(self, name: str, end: int) -> Ints:
         """Offsets that part so many items into runs of at least three."""
@@ -131,11 +133,11 @@ class _Reader:
         points = self.array("points", None, sides)
         corners = self.array("corners", None, dtype=np.int64 if sides == 2 else np.int32)
         require(corners.min() >= 0 and corners.max() < len(points), "corners")
-        values = self.array("values", len(points), 2 * self.head().outputs)
+        values = self.array("values", len(points), 2 * self.meaning().outputs)
         return Mesh(points, values, corners, self.ranges("offsets", len(corners)))
 
     def samples(self, sides: int) -> Samples:
-        at, outputs = self.array("sample_points", None, sides), self.head().outputs
+        at, outputs = self.array("sample_points", None, sides), self.meaning().outputs
         return Samples(
             at, *(self.array(f"sample_{n}", len(at), outputs) for n in ("outputs", "errors"))
         )
@@ -143,7 +145,7 @@ class _Reader:
     def skeleton(self) -> Skeleton:
         mesh = self.mesh(2)
         maps = self.maps(Box.of(self.header["box"]), self.array("areas", len(mesh)))
-        settings = self.layers(len(mesh)), self.plane(), self.names(maps.head.outputs)
+        settings = self.layers(len(mesh)), self.plane(), self.names(maps.meaning.outputs)
         return Skeleton(maps.box, mesh, maps, self.samples(2), *settings)
 
     def cube(self) -> tuple[Box, tuple[str, ...] | None]:
@@ -152,41 +154,43 @@ class _Reader:
         return box, features and tuple(class_names(features, 3))
 
     def solid(self) -> Solid:
-        rings, head, (box, features) = self.mesh(3), self.head(), self.cube()
+        rings, meaning, (box, features) = self.mesh(3), self.meaning(), self.cube()
         mesh = Polyhedra(**vars(rings), faces=self.ranges("faces", len(rings)))
-        channels = self.array("maps", len(mesh), 4, head.outputs)
-        maps = StoredMaps(head, box, mesh.moments()[0].clip(0), channels, np.empty(0))
-        return Solid(mesh, Cells(maps), self.samples(3), features, self.names(head.outputs))
+        channels = self.array("maps", len(mesh), 4, meaning.outputs)
+        maps = StoredMaps(meaning, box, mesh.moments()[0].clip(0), channels, np.empty(0))
+        return Solid(mesh, Cells(maps), self.samples(3), features, self.names(meaning.outputs))
 
     def surface(self) -> Surface:
-        head, (box, features) = self.head(), self.cube()
+        meaning, (box, features) = self.meaning(), self.cube()
         shapes = ("vertices", 3, np.float64), ("triangles", 3, np.int64), ("sides", 2, np.int64)
         vertices, triangles, sides = (
             self.array(name, len(self.arrays[name]), width, dtype=dtype)
             for name, width, dtype in shapes
         )
         require(((triangles >= 0) & (triangles < len(vertices))).all(), "triangles")
-        require(len(sides) == len(triangles) and np.isin(sides, range(head.classes)).all(), "sides")
-        settings = box.bounds, head, features, self.names(head.outputs)
+        require(
+            len(sides) == len(triangles) and np.isin(sides, range(meaning.classes)).all(), "sides"
+        )
+        settings = box.bounds, meaning, features, self.names(meaning.outputs)
         return Surface(vertices, triangles, sides, dict(self.header["volumes"]), *settings)
 
     def maps(self, box: Box, areas: Floats) -> CellMaps:
-        head, cells = self.head(), len(areas)
-        channels = self.array("maps", cells, 5, head.outputs)
+        meaning, cells = self.meaning(), len(areas)
+        channels = self.array("maps", cells, 5, meaning.outputs)
         return StoredMaps(
-            head, box, areas, channels, self.array("float32_errors", cells, 4, head.outputs)
+            meaning, box, areas, channels, self.array("float32_errors", cells, 4, meaning.outputs)
         )
 
     def shape(self, name: str) -> Any:
         return shapely.from_wkb(bytes(self.array(name, None, dtype=np.uint8)))
 
     def decision(self) -> Decision:
-        head, box, boundary = self.head(), Box.of(self.header["box"]), self.shape("boundary")
+        meaning, box, boundary = self.meaning(), Box.of(self.header["box"]), self.shape("boundary")
         polygons = {label: self.shape(f"class_{label}") for label in self.header["winners"]}
-        require(polygons and polygons.keys() <= set(range(head.classes)), "classes")
+        require(polygons and polygons.keys() <= set(range(meaning.classes)), "classes")
         margins = self.margins(Partition(polygons, boundary, box, self.header["complete"]))
-        settings = self.header["complete"], self.plane(), self.names(head.outputs)
-        return Decision(polygons, boundary, box.bounds, head, margins, *settings)
+        settings = self.header["complete"], self.plane(), self.names(meaning.outputs)
+        return Decision(polygons, boundary, box.bounds, meaning, margins, *settings)
 
     def margins(self, partition: Partition) -> Callable[[], Margins]:
         pieces = shapely.get_parts(self.shape("sure"))
@@ -211,26 +215,26 @@ def _margins_of_stored(network: Network, partition: Partition) -> Margins:
 class _Format2Reader(_Reader):
     """Format 2 has no field for a rule or for levels, but other fields often show them."""
 
-    def head(self) -> Head:
-        head = super().head()
+    def meaning(self) -> Meaning:
+        meaning = super().meaning()
         if self.header["kind"] not in ("Decision", "Surface"):
-            return head
-        if head.logits_of:
-            last_step = head.logits_of.removeprefix("reversed ")
-            rule = "highest" if last_step == head.logits_of else "lowest"
-            return replace(head, logits_of=last_step, rule=rule)
-        if head.labels and head.labels[0].startswith("up to "):
+            return meaning
+        if meaning.logits_of:
+            last_step = meaning.logits_of.removeprefix("reversed ")
+            rule = "highest" if last_step == meaning.logits_of else "lowest"
+            return replace(meaning, logits_of=last_step, rule=rule)
+        if meaning.labels and meaning.labels[0].startswith("up to "):
             with suppress(ValueError):  # the bands' names end in their upper levels
-                values = tuple(float(band.rpartition(" ")[2]) for band in head.labels[:-1])
-                return replace(head, labels=None, levels=Levels(values, None, "output", None))
-        return replace(head, rule=None)
+                values = tuple(float(band.rpartition(" ")[2]) for band in meaning.labels[:-1])
+                return replace(meaning, labels=None, levels=Levels(values, None, "output", None))
+        return replace(meaning, rule=None)
 
 
 class _Format1Reader(_Reader):
     """Format 1 holds the network, from which all that format 2 stores is computed."""
 
-    def head(self) -> Head:
-        return self.network.head
+    def meaning(self) -> Meaning:
+        return self.network.meaning
 
     def layers(self, cells: int) -> Ints | None:
         """A network that was restricted to its box has lost count of the model's layers."""
@@ -240,7 +244,7 @@ class _Format1Reader(_Reader):
     def maps(self, box: Box, areas: Floats) -> CellMaps:
         centres = self.array("centres", len(areas), 2)
         forks = self.array("forks", len(areas), dtype=np.int64)
-        return NetworkMaps(self.head(), box, areas, self.network, centres, forks, progress=True)
+        return NetworkMaps(self.meaning(), box, areas, self.network, centres, forks, progress=True)
 
     def margins(self, partition: Partition) -> Callable[[], Margins]:
         return partial(_margins_of_stored, self.network, partition)
@@ -254,7 +258,7 @@ class _Format1Reader(_Reader):
             read = {"Bend": self.bend, "Linear": self.linear}[entry["kind"]]
             steps.append(read(node, inputs, sum(sizes[source] for source in inputs)))
             sizes.append(steps[-1].size)
-        return Network(2, tuple(steps), self.head_of(sizes[-1]))
+        return Network(2, tuple(steps), self.meaning_of(sizes[-1]))
 
     def bend(self, node: int, inputs: Any, size: int) -> Step:
         slopes = self.array(f"slopes_{node}", None, size)

@@ -10,7 +10,7 @@ from scipy import special
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry.classes import position, spells
 from hyperstrip.network import rounding
-from hyperstrip.network.graph import Head
+from hyperstrip.network.graph import Meaning
 from hyperstrip.read.importing import Samples
 from hyperstrip.support.arrays import Floats
 
@@ -55,17 +55,19 @@ class Quantity:
     names: tuple[str, ...] | None
 
 
-def quantity_of(head: Head, samples: Samples, of: Any, names: Sequence[str] | None) -> Quantity:
+def quantity_of(
+    meaning: Meaning, samples: Samples, of: Any, names: Sequence[str] | None
+) -> Quantity:
     """`of` is a class or a column. None stands for the only output, or the second class."""
-    scale, names = _scale_of(head), names or head.labels
-    softmax = head.logits_of in ("softmax", "log_softmax")
-    paired = head.outputs == 1 or softmax or _are_opposite(head, samples)
-    place = _place_of(of, head, names, paired, bool(scale.symbol))
-    if place in head.masked and head.outputs > 1:
+    scale, names = _scale_of(meaning), names or meaning.labels
+    softmax = meaning.logits_of in ("softmax", "log_softmax")
+    paired = meaning.outputs == 1 or softmax or _are_opposite(meaning, samples)
+    place = _place_of(of, meaning, names, paired, bool(scale.symbol))
+    if place in meaning.masked and meaning.outputs > 1:
         raise HyperstripError(f"output {place} is masked: it is minus infinity everywhere")
 
-    sign, weights = 1.0 if place else -1.0, np.zeros(head.outputs)
-    if head.outputs == 1:
+    sign, weights = 1.0 if place else -1.0, np.zeros(meaning.outputs)
+    if meaning.outputs == 1:
         weights[0] = sign
     elif softmax:
         weights[:] = -sign, sign
@@ -75,54 +77,54 @@ def quantity_of(head: Head, samples: Samples, of: Any, names: Sequence[str] | No
     chosen: str | int = names[place] if names else place
     if scale.symbol:
         name = f"{scale.symbol}({chosen if names else f'class {place}'})"
-    elif head.outputs > 1:
+    elif meaning.outputs > 1:
         name = f"output {chosen}"
-    elif head.labels or not place:
+    elif meaning.labels or not place:
         name = f"score of {chosen}"
     else:
         chosen, name = 0, "output"
-    order = slice(None, None, -1 if head.classes == 2 and not place else 1)
-    labels, names = head.labels and head.labels[order], tuple(names[order]) if names else None
+    order = slice(None, None, -1 if meaning.classes == 2 and not place else 1)
+    labels, names = meaning.labels and meaning.labels[order], tuple(names[order]) if names else None
     return Quantity(weights, scale, chosen, name, paired, labels, names)
 
 
-def _scale_of(head: Head) -> Scale:
-    steps = head.last_steps
-    if head.outputs > 2 and {"softmax", "log_softmax", "predict_proba"} & {*steps}:
+def _scale_of(meaning: Meaning) -> Scale:
+    steps = meaning.last_steps
+    if meaning.outputs > 2 and {"softmax", "log_softmax", "predict_proba"} & {*steps}:
         raise HyperstripError(
-            f"a level of one of {head.outputs} probabilities is a curved boundary, which no "
+            f"a level of one of {meaning.outputs} probabilities is a curved boundary, which no "
             "polygon can follow. Leave the levels out, to map the likeliest class."
         )
     if steps not in _SCALES:
         raise HyperstripError(
             f"levels cannot be carried back through the model's {' and '.join(steps)}"
         )
-    if head.masked and head.logits_of in ("softmax", "log_softmax"):
+    if meaning.masked and meaning.logits_of in ("softmax", "log_softmax"):
         raise HyperstripError("one of the two classes is masked, so the probabilities are constant")
     return _SCALES[steps]
 
 
-def _are_opposite(head: Head, samples: Samples) -> bool:
+def _are_opposite(meaning: Meaning, samples: Samples) -> bool:
     """Whether its two outputs are 1 - p and p, as skl2onnx writes two classes."""
     cancel = abs(samples.outputs.sum(1)) <= rounding.MARGIN * samples.errors.sum(1)
-    return head.outputs == 2 and head.logits_of == "sigmoid" and bool(cancel.all())
+    return meaning.outputs == 2 and meaning.logits_of == "sigmoid" and bool(cancel.all())
 
 
 def _place_of(
-    of: Any, head: Head, names: Sequence[str] | None, paired: bool, probability: bool
+    of: Any, meaning: Meaning, names: Sequence[str] | None, paired: bool, probability: bool
 ) -> int:
     """The chosen class or column. A single output belongs to class 1."""
     if of is None:
         if paired:
             return 1
         raise HyperstripError(
-            f"the model has {head.outputs} outputs. Say which one the levels divide, such as the "
+            f"the model has {meaning.outputs} outputs. Say which one the levels divide, such as the "
             "first with of=0 (--of 0)."
         )
-    place = position(of, "of", head, names)
-    if head.outputs > 1 or place == 1 or spells(head.labels, of) or spells(names, of):
+    place = position(of, "of", meaning, names)
+    if meaning.outputs > 1 or place == 1 or spells(meaning.labels, of) or spells(names, of):
         return place
-    if probability or head.labels:
+    if probability or meaning.labels:
         classes = f" Name a class: {' or '.join(map(repr, names))}." if names else ""
         raise HyperstripError(
             f"of={of} could be class 0, or the model's only output, which belongs to class 1. "

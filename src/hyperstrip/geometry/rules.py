@@ -11,7 +11,7 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry.mesh.cells import AnyMesh
 from hyperstrip.geometry.quantities import Quantity, quantity_of
 from hyperstrip.network import rounding
-from hyperstrip.network.graph import Head, Levels, Linear
+from hyperstrip.network.graph import Levels, Linear, Meaning
 from hyperstrip.read.importing import Imported, Samples
 from hyperstrip.support import parsing
 from hyperstrip.support.arrays import Floats
@@ -29,7 +29,7 @@ class Rule:
     weight: Floats  # the same shape
     bias: Floats
     bulk: Floats  # the size of the constants in the bias
-    head: Head  # of the scores
+    meaning: Meaning  # of the scores
     names: tuple[str, ...] | None  # of its classes
 
     def linear(self, outputs: Floats) -> Floats:
@@ -51,7 +51,9 @@ class Rule:
 
     def on_network(self, imported: Imported) -> Imported:
         steps = imported.network.steps
-        network = replace(imported.network, steps=(*steps, self._step(len(steps))), head=self.head)
+        network = replace(
+            imported.network, steps=(*steps, self._step(len(steps))), meaning=self.meaning
+        )
         bounds = rounding.measure(network, imported.samples.points).bounds
         samples = self.on_samples(imported.samples)
         return replace(imported, network=network, samples=samples, bounds=bounds)
@@ -86,44 +88,46 @@ def parse(rule: Any, levels: Any, of: Any) -> Asked:
 
 
 def rule_for(
-    head: Head, samples: Samples, asked: Asked, names: Sequence[str] | None = None
+    meaning: Meaning, samples: Samples, asked: Asked, names: Sequence[str] | None = None
 ) -> Rule | None:
     """None if the outputs are the scores already. `names` are those of the model's classes."""
     if asked.levels is not None:
-        return _of_levels(head, asked.levels, quantity_of(head, samples, asked.of, names))
+        return _of_levels(meaning, asked.levels, quantity_of(meaning, samples, asked.of, names))
     lowest = asked.rule == "lowest"
-    if head.regressor:
+    if meaning.regressor:
         raise HyperstripError(
             "a regressor has no classes. Say where to divide its predictions, with levels=[...], "
             "or see their values with skelex."
         )
-    if not lowest and not head.threshold:
+    if not lowest and not meaning.threshold:
         return None
-    if head.masked:
-        raise HyperstripError(f"output {head.masked[0]} is masked, so it is the lowest everywhere")
-    each, sign, bulk = np.ones(head.outputs), -1 if lowest else 1, abs(head.threshold)
-    if head.threshold and head.logits_of:
-        bulk += 1 + np.exp(min(head.threshold, _SATURATED))
+    if meaning.masked:
+        raise HyperstripError(
+            f"output {meaning.masked[0]} is masked, so it is the lowest everywhere"
+        )
+    each, sign, bulk = np.ones(meaning.outputs), -1 if lowest else 1, abs(meaning.threshold)
+    if meaning.threshold and meaning.logits_of:
+        bulk += 1 + np.exp(min(meaning.threshold, _SATURATED))
     return Rule(
-        np.arange(head.outputs)[:, None],
+        np.arange(meaning.outputs)[:, None],
         sign * each[:, None],
-        -sign * head.threshold * each,
+        -sign * meaning.threshold * each,
         _ROUNDINGS * bulk * each,
-        replace(head, rule=asked.rule, threshold=0.0),
-        tuple(names) if names else head.labels,
+        replace(meaning, rule=asked.rule, threshold=0.0),
+        tuple(names) if names else meaning.labels,
     )
 
 
-def _of_levels(head: Head, levels: list[float], quantity: Quantity) -> Rule:
+def _of_levels(meaning: Meaning, levels: list[float], quantity: Quantity) -> Rule:
     scale, given = quantity.scale, np.array(levels)
     if not scale.low < levels[0] <= levels[-1] < scale.high:
         raise HyperstripError(
-            f"the model ends in {' and '.join(head.last_steps)}, so levels must lie between "
+            f"the model ends in {' and '.join(meaning.last_steps)}, so levels must lie between "
             f"{scale.low:g} and {scale.high:g}, and {levels} do not"
         )
     logits = scale.logit(given)
     bulk = _ROUNDINGS * (abs(logits) + scale.growth(given))
-    if quantity.weights.sum() < 0 and head.last_steps:  # 1 - p also carries the rounding of p
+    if quantity.weights.sum() < 0 and meaning.last_steps:  # 1 - p also carries the rounding of p
         bulk += _ROUNDINGS * np.exp(np.minimum(abs(logits), _SATURATED))
     # Class i leads class i - 1 by the value less level i - 1. The class that holds zero scores
     # zero, so that no score carries the rounding of a level that is farther out.
@@ -135,7 +139,7 @@ def _of_levels(head: Head, levels: list[float], quantity: Quantity) -> Rule:
     # One level between two classes only moves their boundary, so the bands keep their labels.
     keeps_classes = single and quantity.parts_two_classes
     divided = Levels(tuple(levels), quantity.of, quantity.name, quantity.labels)
-    scores = Head(len(steps), labels=quantity.labels if keeps_classes else None, levels=divided)
+    scores = Meaning(len(steps), labels=quantity.labels if keeps_classes else None, levels=divided)
     read = np.flatnonzero(quantity.weights)
     return Rule(
         np.tile(read, (len(steps), 1)),

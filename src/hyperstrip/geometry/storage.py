@@ -20,7 +20,7 @@ import shapely
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry.plane import Plane
-from hyperstrip.network.graph import Head
+from hyperstrip.network.graph import Meaning
 from hyperstrip.support.files import check_writable, write_atomically
 
 FORMAT = 3
@@ -36,7 +36,7 @@ _MOST_COMPRESSION = 1032  # that deflate can reach
 Contents = tuple[dict[str, Any], dict[str, Any]]
 
 
-class Result(ABC):
+class Map(ABC):
     """A map of any kind: what can be saved, and draws itself in Jupyter."""
 
     @abstractmethod
@@ -73,37 +73,37 @@ class Result(ABC):
         return preview(self.plot, solid=len(getattr(self, "box", ())) == 3)
 
 
-class Classified(Result):
+class Classified(Map):
     """A map of classes, which knows how they were decided."""
 
-    head: Head
+    meaning: Meaning
 
     @property
     def rule(self) -> str | None:
         """``"highest"`` or ``"lowest"``; None for an older file that does not say."""
-        return self.head.rule
+        return self.meaning.rule
 
     @property
     def levels(self) -> tuple[float, ...] | None:
         """The values at which the class changes, if levels were given."""
-        return self.head.levels.values if self.head.levels else None
+        return self.meaning.levels.values if self.meaning.levels else None
 
     @property
     def of(self) -> str | int | None:
         """The class, or the column of the outputs, that those levels divide."""
-        return self.head.levels.of if self.head.levels else None
+        return self.meaning.levels.of if self.meaning.levels else None
 
     def _described(self, what: str, caveat: str = "") -> str:
-        return f"<{'; '.join(filter(None, (what, self.head.reading, caveat)))}>"
+        return f"<{'; '.join(filter(None, (what, self.meaning.reading, caveat)))}>"
 
 
-def setting_of(head: Head, box: Any, plane: Plane | None, names: Any) -> Contents:
+def setting_of(meaning: Meaning, box: Any, plane: Plane | None, names: Any) -> Contents:
     """What every kind of map stores."""
     header = {"names": names, "box": box, "plane": None}
     header |= {
-        key: value for key, value in asdict(head).items() if key not in ("outputs", "masked")
+        key: value for key, value in asdict(meaning).items() if key not in ("outputs", "masked")
     }
-    arrays: dict[str, Any] = {"masked": np.isin(np.arange(head.outputs), head.masked)}
+    arrays: dict[str, Any] = {"masked": np.isin(np.arange(meaning.outputs), meaning.masked)}
     if plane:
         origin, unread = plane.origin.copy(), list(plane.unread)
         origin.flat[unread] = np.nan

@@ -92,10 +92,10 @@ def layout_of(program: Program) -> Layout:
     pairs, weights = np.zeros((slots, 2), np.int64), np.zeros((slots, 2))
     input_of = np.zeros(slots, np.int64)
     for kind in (0, 2):  # bends, and sums of two
-        own = blocks[(blocks[:, TERMS] == kind) & (blocks[:, WIDTH] == 1)]
-        rows = np.repeat(own, own[:, SIZE], axis=0)
+        of_kind = blocks[(blocks[:, TERMS] == kind) & (blocks[:, WIDTH] == 1)]
+        rows = np.repeat(of_kind, of_kind[:, SIZE], axis=0)
         turn = np.arange(len(rows)) - np.repeat(
-            np.cumsum(own[:, SIZE]) - own[:, SIZE], own[:, SIZE]
+            np.cumsum(of_kind[:, SIZE]) - of_kind[:, SIZE], of_kind[:, SIZE]
         )
         if kind:
             terms = 2 * turn[:, None] + [0, 1]
@@ -145,13 +145,17 @@ def forward(program: Any, layout: Any, work: Any, tile: Any, ranges: Any) -> int
     """
     sides = program.dimensions
     for axis in range(2):
-        own = work.values[1 + axis]
-        own[CENTRE], own[RISE_X + axis], own[ROUNDING] = tile[axis], tile[sides + axis], RELATIVE
+        along_axis = work.values[1 + axis]
+        along_axis[CENTRE], along_axis[RISE_X + axis], along_axis[ROUNDING] = (
+            tile[axis],
+            tile[sides + axis],
+            RELATIVE,
+        )
         work.nonzero[1 + axis] = 1
     count = layer = 0
     if sides == 3:
-        own, errors = work.values[_THIRD], work.errors[0]
-        own[CENTRE], own[RADIUS], own[ROUNDING] = tile[2], tile[5], RELATIVE
+        along_axis, errors = work.values[_THIRD], work.errors[0]
+        along_axis[CENTRE], along_axis[RADIUS], along_axis[ROUNDING] = tile[2], tile[5], RELATIVE
         errors[MISS], errors[SLOPE_OF], errors[LEAST], errors[GREATEST] = tile[5], 0, 0, 0
         work.nonzero[_THIRD], work.inputs[0], count = 1, _THIRD, 1
     shift = -1  # from a neuron to its range
@@ -272,10 +276,10 @@ def _relax(functions: Any, n: Any, ends: Any, pieces: Any, errors: Any) -> tuple
     least = greatest = functions[SLOPE + last, n]
     slope, below, above = (end - start) / (high - low), 0.0, 0.0
     for piece in range(first, last):
-        own, z = functions[SLOPE + piece, n], functions[BREAKPOINT + piece, n]
-        gap = own * z + functions[INTERCEPT + piece, n] - start - slope * (z - low)
+        piece_slope, z = functions[SLOPE + piece, n], functions[BREAKPOINT + piece, n]
+        gap = piece_slope * z + functions[INTERCEPT + piece, n] - start - slope * (z - low)
         below, above = min(below, gap), max(above, gap)
-        least, greatest = min(least, own), max(greatest, own)
+        least, greatest = min(least, piece_slope), max(greatest, piece_slope)
     errors[MISS] = (above - below) / 2 + RELATIVE * (abs(start) + abs(end) + abs(slope * low))
     errors[LEAST], errors[GREATEST], errors[SLOPE_OF] = least, greatest, slope
     return slope, start - slope * low + (above + below) / 2

@@ -91,7 +91,7 @@ class Levels:
 
 
 @dataclass(frozen=True)
-class Head:
+class Meaning:
     """What a model's outputs are. Unlike its steps, it tells nothing of its weights."""
 
     outputs: int
@@ -135,7 +135,7 @@ class Network:
 
     dimensions: int
     steps: tuple[Step, ...]
-    head: Head
+    meaning: Meaning
     #: For each bend, the number of the model's layer that it comes from. None: they count up.
     layers: tuple[int, ...] | None = None
 

@@ -59,11 +59,11 @@ def compile_network(network: Network) -> Program:
     weights: list[Floats] = []
     functions, neurons = [np.zeros((8, 0))], [np.zeros((3, 0), np.int64)]
     for node, step in enumerate(network.steps, 1):
-        own = constants[:, starts[node] : starts[node + 1]]
-        own[FLOOR], own[PHASE_1:] = rounding.floor(step), rounding.phases(node, step.size)
+        of_node = constants[:, starts[node] : starts[node + 1]]
+        of_node[FLOOR], of_node[PHASE_1:] = rounding.floor(step), rounding.phases(node, step.size)
         slots = np.concatenate([np.arange(*starts[n : n + 2]) for n in step.inputs])
         if isinstance(step, Linear):
-            own[BIAS], (groups, terms, width) = step.bias, step.weight.shape
+            of_node[BIAS], (groups, terms, width) = step.bias, step.weight.shape
             rows = np.arange(0, len(step.reads), BLOCK if width == 1 else 1)
             weight = np.resize(step.packed, step.reads.shape) if width == 1 else step.packed
             source = sum(map(len, reads)) + rows * terms

@@ -56,11 +56,11 @@ class Stage:
         """The stage's bend, if only a dense step reads it, which can then apply it on the way."""
         if len(self.nodes) < 2:
             return None
-        own, (bend, dense, *rest) = self.nodes[0], (self.network.steps[n - 1] for n in self.nodes)
+        first, (bend, dense, *rest) = self.nodes[0], (self.network.steps[n - 1] for n in self.nodes)
         if not isinstance(bend, Bend) or not isinstance(dense, Linear):
             return None
-        shared = own in self.state or any(own in step.inputs for step in rest)
-        whole = dense.inputs == (own,) and np.array_equal(dense.reads, [np.arange(bend.size)])
+        shared = first in self.state or any(first in step.inputs for step in rest)
+        whole = dense.inputs == (first,) and np.array_equal(dense.reads, [np.arange(bend.size)])
         return bend if whole and not shared and dense.size > 1 == len(bend.breakpoints) else None
 
     def advance(

@@ -99,7 +99,9 @@ def tints(count: int, neighbours: Ints) -> list[str]:
     graph = coo_array((np.ones(neighbours.shape[1]), tuple(neighbours)), shape=(count, count))
     beside, chosen = (graph + graph.T).tolil().rows, [-1] * count
     for tile in sorted(range(count), key=lambda tile: -len(beside[tile])):
-        chosen[tile] = min({*range(len(_TINTS))} - {chosen[own] for own in beside[tile]}, default=0)
+        chosen[tile] = min(
+            {*range(len(_TINTS))} - {chosen[neighbour] for neighbour in beside[tile]}, default=0
+        )
     return [_TINTS[tint] for tint in chosen]
 
 
@@ -146,7 +148,7 @@ def frame_plane(ax: Axes, box: Any, plane: Any) -> Axes:
             assert image.colorbar
             image.colorbar.remove()
             image.remove()
-        for contour in [own for own in ax.collections if own.get_gid() == "zeros"]:
+        for contour in [artist for artist in ax.collections if artist.get_gid() == "zeros"]:
             contour.remove()
     legend(ax)
     return ax

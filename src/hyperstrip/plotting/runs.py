@@ -45,8 +45,8 @@ def draw_panels(runs: pd.DataFrame, settings: list[str], curves: bool, ax: Axes 
     size = max(WIDTH, 1.5 + 2.6 * columns), 0.4 + rows * height
     figure = plt.figure(figsize=size, layout="constrained")
     axes = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
-    for panel, (title, own) in zip(axes, runs.groupby(titles, sort=False), strict=False):
-        draw(own, order, panel)
+    for panel, (title, group) in zip(axes, runs.groupby(titles, sort=False), strict=False):
+        draw(group, order, panel)
         font = fonts_for(title)[0]
         panel.set_title(textwrap.fill(title, 30), size=10, fontfamily=font, parse_math=False)
         panel.tick_params(labelbottom=True)
@@ -59,13 +59,13 @@ def draw_panels(runs: pd.DataFrame, settings: list[str], curves: bool, ax: Axes 
 
 def _draw_dots(runs: pd.DataFrame, order: list[str], ax: Axes) -> None:
     """A row of dots for each label, over their mean and its interval."""
-    for label, own in runs.groupby("label"):
-        place, look = order.index(label), {"color": own["colour"].iloc[0], "alpha": 0.7}
+    for label, group in runs.groupby("label"):
+        place, look = order.index(label), {"color": group["colour"].iloc[0], "alpha": 0.7}
         for status, marker in (("finished", "o"), ("diverged", "x")):
-            scores = own.loc[own["status"] == status, "test_accuracy"]
+            scores = group.loc[group["status"] == status, "test_accuracy"]
             heights = place - 0.05 - 0.07 * scores.groupby(scores).cumcount()  # ties stack up
             ax.scatter(scores, heights.clip(lower=place - 0.6), marker=marker, **look)
-        scores = own["test_accuracy"]
+        scores = group["test_accuracy"]
         reach = stats.t.ppf(0.975, len(scores) - 1) * scores.std() / np.sqrt(len(scores))
         ax.errorbar(scores.mean(), place + 0.2, xerr=reach, color=INK, marker="|", linewidth=1.2)
     ax.set_yticks(
@@ -79,8 +79,8 @@ def _draw_dots(runs: pd.DataFrame, order: list[str], ax: Axes) -> None:
 def _draw_curves(runs: pd.DataFrame, order: list[str], ax: Axes) -> None:
     """A run that diverged keeps the accuracy at which it stopped, as in the tables."""
     lines, dashes = {}, {tint: itertools.cycle(["-", "--", ":", "-."]) for tint in runs["colour"]}
-    for label, own in runs.groupby("label", sort=False):
-        curves, tint = pd.DataFrame(list(own["curve"])).ffill(axis=1), own["colour"].iloc[0]
+    for label, group in runs.groupby("label", sort=False):
+        curves, tint = pd.DataFrame(list(group["curve"])).ffill(axis=1), group["colour"].iloc[0]
         epochs, marker = curves.columns + 1, "o" if curves.shape[1] == 1 else ""
         look = {"color": tint, "linestyle": next(dashes[tint]), "marker": marker}
         (lines[label],) = ax.plot(epochs, curves.mean(), **look)

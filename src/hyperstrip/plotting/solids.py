@@ -40,7 +40,7 @@ def frame(ax: Any, box: Any, features: Sequence[str] | None) -> Any:
 def draw_walls(ax: Any, faces: Sequence[Floats]) -> None:
     """The faces of cells on a box's walls. Each wall has its own tint."""
     tints = np.take(
-        ["#BFD7EA", "#E3EEF7", "#FFFFFF"], [np.ptp(own, axis=0).argmin() for own in faces]
+        ["#BFD7EA", "#E3EEF7", "#FFFFFF"], [np.ptp(face, axis=0).argmin() for face in faces]
     )
     pen = {"edgecolors": INK, "linewidths": min(0.8, 16 / np.sqrt(len(faces)))}
     ax.add_collection3d(

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.network.graph import MASKED, Bend, Head, Linear, Network, Step
+from hyperstrip.network.graph import MASKED, Bend, Linear, Meaning, Network, Step
 from hyperstrip.network.rounding import FOLDED
 from hyperstrip.read import terms
 from hyperstrip.read.terms import Terms, Unsupported
@@ -46,11 +46,13 @@ class Builder:
                 rows = x[field][reads].reshape(-1, groups, count).swapaxes(0, 1)
                 result[field] = (rows @ factors).swapaxes(0, 1)
         inputs, places = self._locate(x["slot"])
-        own = places[reads].reshape(-1, groups, count)
-        if (live := (own >= 0).any((1, 2))).any():
+        read_places = places[reads].reshape(-1, groups, count)
+        if (live := (read_places >= 0).any((1, 2))).any():
             zeros = np.zeros(live.sum() * groups * width)
             weights = own_weight.copy(order="K")  # the model may yet change its own
-            node = self._add(Linear(inputs, own[live].reshape(-1, count), weights, zeros, zeros))
+            node = self._add(
+                Linear(inputs, read_places[live].reshape(-1, count), weights, zeros, zeros)
+            )
             result["slot"][live] = self._slots_of(node).reshape(-1, groups, width)
             result["scale"][live] = 1
         return result.reshape(-1, width)
@@ -102,9 +104,11 @@ class Builder:
             )
         if live.any():
             node, order = self._whole_node(z[live])
-            own = np.empty((len(rows), len(order)))
-            own[:, order] = rows[:, live]
-            node = self._add(Bend((node,), own[: cuts[0]], own[cuts[0] : cuts[1]], own[cuts[1] :]))
+            ordered = np.empty((len(rows), len(order)))
+            ordered[:, order] = rows[:, live]
+            node = self._add(
+                Bend((node,), ordered[: cuts[0]], ordered[cuts[0] : cuts[1]], ordered[cuts[1] :])
+            )
             result["slot"][live], result["scale"][live] = self.starts[node] + order, 1
             self.layers[node] = self.layer
         return result
@@ -151,7 +155,7 @@ class Builder:
         if masked.all():
             raise Unsupported(_NOT_FINITE)
         first, hidden = next(iter(last_steps), None), tuple(np.flatnonzero(masked).tolist())
-        head = Head(len(outputs), first, masked=hidden, last_steps=last_steps)
+        meaning = Meaning(len(outputs), first, masked=hidden, last_steps=last_steps)
         last = self._copy(np.where(masked, terms.make(0, 0, MASKED, 0), outputs))
         steps: dict[int, Step] = {}
         readers = Counter([last])
@@ -171,7 +175,7 @@ class Builder:
             kept.append(replace(step, inputs=inputs))  # type: ignore[arg-type]
             numbers[node] = len(kept)
         layers = tuple(layer for node, layer in self.layers.items() if node in steps)
-        return Network(self.dimensions, tuple(kept), head, layers)
+        return Network(self.dimensions, tuple(kept), meaning, layers)
 
     def _add(self, step: Step) -> int:
         self.steps.append(step)

@@ -35,13 +35,13 @@ class Estimator:
 
     def __init__(self, model: Any, frame: Frame) -> None:
         self.model, self.frame = model, frame
-        *self.steps, self.head = pipelines.chain(model)
-        _check_head(self.head)
+        *self.steps, self.predictor = pipelines.chain(model)
+        _check_predictor(self.predictor)
         self.features = pipelines.feature_names(model)
-        classes = getattr(self.head, "classes_", None)
+        classes = getattr(self.predictor, "classes_", None)
         self.names = None if classes is None else tuple(map(str, classes))
-        self.logits_of = _logits_of(self.head)
-        self.threshold = _threshold(model, self.head)
+        self.logits_of = _logits_of(self.predictor)
+        self.threshold = _threshold(model, self.predictor)
         if frame.origin.ndim != 1:
             raise HyperstripError(f"a scikit-learn model takes rows, not {frame.origin.shape}")
         if self.features:
@@ -49,8 +49,10 @@ class Estimator:
 
     @property
     def about(self) -> dict[str, Any]:
-        """The fields of its network's Head."""
-        last = self.logits_of or ("predict_proba" if hasattr(self.head, "predict_proba") else None)
+        """The fields of its network's Meaning."""
+        last = self.logits_of or (
+            "predict_proba" if hasattr(self.predictor, "predict_proba") else None
+        )
         return {
             "logits_of": self.logits_of,
             "labels": self.names,
@@ -75,11 +77,13 @@ class Estimator:
         bulk = 2 * np.maximum(abs(constants), abs(near))
         moved = replace(self.frame, origin=start, axes=(far - near) / reach, bulk=bulk, held={})
         layers: list[nn.Module] = []
-        for index, weight in enumerate(getattr(self.head, "coefs_", ())):
+        for index, weight in enumerate(getattr(self.predictor, "coefs_", ())):
             layer = nn.Linear(len(weight), weight.shape[1], device="meta")
             layer.weight = nn.Parameter(torch.tensor(weight.T, dtype=torch.float64))
-            layer.bias = nn.Parameter(torch.tensor(self.head.intercepts_[index]).double())
-            layers += [nn.ReLU(), layer] if index and self.head.activation == "relu" else [layer]
+            layer.bias = nn.Parameter(torch.tensor(self.predictor.intercepts_[index]).double())
+            layers += (
+                [nn.ReLU(), layer] if index and self.predictor.activation == "relu" else [layer]
+            )
         return nn.Sequential(*layers), moved
 
     def check(self, points: Floats, outputs: Floats, errors: Floats) -> None:
@@ -95,9 +99,11 @@ class Estimator:
         if self.names is not None:
             predicted = self._ask("predict", inputs)
             if predicted.ndim > 1:
-                raise HyperstripError(f"this {kind_of(self.head)} gives several labels to a row")
+                raise HyperstripError(
+                    f"this {kind_of(self.predictor)} gives several labels to a row"
+                )
             scores = scores - self.threshold * (np.arange(scores.shape[1]) == 1)
-            chosen = scores[predicted[:, None] == self.head.classes_]
+            chosen = scores[predicted[:, None] == self.predictor.classes_]
             agrees &= (chosen >= scores.max(1) - 2 * slack[:, 0]).all()
         if not agrees:
             raise HyperstripError(
@@ -106,10 +112,12 @@ class Estimator:
 
     def _affine(self, rows: Any) -> Floats:
         rows = pipelines.transform(self.steps, rows)
-        if not hasattr(self.head, "coefs_"):
-            rows = self.head.decision_function(rows)
-        elif rows.shape[1] != self.head.n_features_in_:
-            raise ValueError(f"it takes {self.head.n_features_in_} features, not {rows.shape[1]}")
+        if not hasattr(self.predictor, "coefs_"):
+            rows = self.predictor.decision_function(rows)
+        elif rows.shape[1] != self.predictor.n_features_in_:
+            raise ValueError(
+                f"it takes {self.predictor.n_features_in_} features, not {rows.shape[1]}"
+            )
         numbers = np.asarray(pipelines.dense(rows), np.float64)
         return numbers.reshape(len(numbers), -1)
 
@@ -169,54 +177,58 @@ def _with_held(inputs: Floats, held: Mapping[int, Any]) -> pd.DataFrame:
     return table
 
 
-def _logits_of(head: Any) -> str | None:
+def _logits_of(predictor: Any) -> str | None:
     """What turns its scores into probabilities, if that is a softmax or a sigmoid."""
-    if hasattr(head, "out_activation_"):
-        return {"softmax": "softmax", "logistic": "sigmoid"}.get(head.out_activation_)
-    logistic = kind_of(head) in _LOGISTIC or getattr(head, "loss", None) == "log_loss"
-    plain = len(head.classes_) == 2 and getattr(head, "multi_class", None) != "multinomial"
+    if hasattr(predictor, "out_activation_"):
+        return {"softmax": "softmax", "logistic": "sigmoid"}.get(predictor.out_activation_)
+    logistic = kind_of(predictor) in _LOGISTIC or getattr(predictor, "loss", None) == "log_loss"
+    plain = (
+        len(predictor.classes_) == 2 and getattr(predictor, "multi_class", None) != "multinomial"
+    )
     return "sigmoid" if logistic and plain else None
 
 
-def _threshold(model: Any, head: Any) -> float:
+def _threshold(model: Any, predictor: Any) -> float:
     """The score above which a classifier of two classes gives the second."""
-    wrappers = (own for own in pipelines.unwrapped(model) if kind_of(own) in pipelines.THRESHOLDS)
+    wrappers = (
+        step for step in pipelines.unwrapped(model) if kind_of(step) in pipelines.THRESHOLDS
+    )
     if (outer := next(wrappers, None)) is None:
         return 0.0
-    if len(getattr(head, "classes_", ())) != 2:
+    if len(getattr(predictor, "classes_", ())) != 2:
         raise HyperstripError(f"a {kind_of(outer)} needs a classifier of two classes")
     if kind_of(outer) == "FixedThresholdClassifier":
         level, positive = outer.threshold, outer.pos_label
     else:  # scikit-learn has no public way to the class that was tuned for
         level, positive = outer.best_threshold_, outer._curve_scorer._get_pos_label()
-    if outer.response_method != "decision_function" and hasattr(head, "predict_proba"):
+    if outer.response_method != "decision_function" and hasattr(predictor, "predict_proba"):
         level = 0.5 if level == "auto" else level
-        if _logits_of(head) is None or not 0 < level < 1:
+        if _logits_of(predictor) is None or not 0 < level < 1:
             raise HyperstripError(
-                f"the {kind_of(outer)} cuts the probability of a {kind_of(head)} at {level:g}. "
+                f"the {kind_of(outer)} cuts the probability of a {kind_of(predictor)} at {level:g}. "
                 "That can be mapped only between 0 and 1, for a probability that is a sigmoid."
             )
         level = special.logit(level)
     level = 0.0 if level == "auto" else float(level)
-    return -level if positive == head.classes_[0] else level
+    return -level if positive == predictor.classes_[0] else level
 
 
-def _check_head(head: Any) -> None:
-    kind = kind_of(head)
+def _check_predictor(predictor: Any) -> None:
+    kind = kind_of(predictor)
     if kind not in {*_LINEAR, "MLPClassifier", "MLPRegressor", "SVC"}:
         raise HyperstripError(
             f"{kind} cannot be mapped. Of scikit-learn's models, MLPClassifier, MLPRegressor and "
             "the linear classifiers can."
         )
-    check_fitted(head)
-    if kind == "SVC" and (head.kernel != "linear" or len(head.classes_) > 2):
+    check_fitted(predictor)
+    if kind == "SVC" and (predictor.kernel != "linear" or len(predictor.classes_) > 2):
         raise HyperstripError("SVC can be mapped only with a linear kernel and two classes")
     if kind.startswith("MLP"):
-        if head.activation not in ("relu", "identity") and head.n_layers_ > 2:
+        if predictor.activation not in ("relu", "identity") and predictor.n_layers_ > 2:
             raise HyperstripError(
-                f"{kind} applies {head.activation}, which is not piecewise linear"
+                f"{kind} applies {predictor.activation}, which is not piecewise linear"
             )
-        if head.out_activation_ == "exp":
+        if predictor.out_activation_ == "exp":
             raise HyperstripError(f"{kind} ends in exp, which is not piecewise linear")
-        if head.out_activation_ == "logistic" and head.n_outputs_ > 1:
+        if predictor.out_activation_ == "logistic" and predictor.n_outputs_ > 1:
             raise HyperstripError(f"this {kind} gives several labels to a row")

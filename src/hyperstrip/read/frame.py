@@ -116,7 +116,7 @@ def check_resolution(network: Network, frame: Frame, errors: Floats) -> None:
     them to meet, which is right for a network without biases, and wrong for one seen from too far
     away. errors are those of the outputs, at some points.
     """
-    if np.delete(errors, network.head.masked, 1).max() < RELATIVE * _SLIGHT / _SPECK / 10:
+    if np.delete(errors, network.meaning.masked, 1).max() < RELATIVE * _SLIGHT / _SPECK / 10:
         return  # nothing is steep enough to change by _SLIGHT within a speck
     axes = np.eye(network.dimensions)
     steps = _SPECK * np.vstack([0 * axes[0], axes, -axes])

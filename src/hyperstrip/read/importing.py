@@ -113,7 +113,7 @@ def _read_module(model: nn.Module, frame: Frame, select: str | int | None) -> Im
         frame = replace(frame, cure=WRAPPING)
     with lend(model) as source:
         imported = _read(source, frame, select)
-    return replace(_with_head(imported, labels=labels), features=features, unread=unread)
+    return replace(_with_meaning(imported, labels=labels), features=features, unread=unread)
 
 
 def _takes_several(model: nn.Module) -> bool:
@@ -132,8 +132,8 @@ def _read_file(path: Path, frame: Frame, select: str | int | None) -> Imported:
     file = OnnxModel(path, frame.origin.shape, select)
     imported = _read(Source(file, file.labels, file.batch), frame, file.select)
     file.check_nodes()
-    labelled = len(file.classes) == imported.network.head.classes
-    return _with_head(imported, labels=file.classes) if labelled else imported
+    labelled = len(file.classes) == imported.network.meaning.classes
+    return _with_meaning(imported, labels=file.classes) if labelled else imported
 
 
 def _read_estimator(model: Fitted, frame: Frame, select: str | int | None) -> Imported:
@@ -147,13 +147,13 @@ def _read_estimator(model: Fitted, frame: Frame, select: str | int | None) -> Im
     imported = import_network(*estimator.split(), select)
     samples = imported.samples
     estimator.check(samples.points, samples.outputs, rounding.MARGIN * samples.errors)
-    imported = _with_head(imported, **estimator.about)
+    imported = _with_meaning(imported, **estimator.about)
     return replace(imported, features=estimator.features, unread=estimator.unread())
 
 
-def _with_head(imported: Imported, **changes: Any) -> Imported:
-    head = replace(imported.network.head, **changes)
-    return replace(imported, network=replace(imported.network, head=head))
+def _with_meaning(imported: Imported, **changes: Any) -> Imported:
+    meaning = replace(imported.network.meaning, **changes)
+    return replace(imported, network=replace(imported.network, meaning=meaning))
 
 
 def _read(source: Source, frame: Frame, select: str | int | None) -> Imported:
@@ -215,8 +215,8 @@ class _Reader:
         self, tracer: Tracer, outputs: dict[str, Tensor], select: str | int | None
     ) -> tuple[str, Scores]:
         def first_row(tensor: Tensor) -> Terms:
-            own = tracer.terms_of(tensor)
-            flat = (terms.of(tensor) if own is None else own).ravel()
+            traced = tracer.terms_of(tensor)
+            flat = (terms.of(tensor) if traced is None else traced).ravel()
             return flat[: len(flat) // self.batch]
 
         distinct: dict[bytes | int, int] = {}  # logits and their softmax count as one

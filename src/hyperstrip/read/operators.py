@@ -1,7 +1,7 @@
 """The ATen operators that are piecewise affine, each with the arguments for which it is.
 
-Every spelling in torch ends in one of these. A rule gets the operator's own arguments, with
-terms in place of each tensor that depends on the input, and returns the terms of its result.
+Every spelling in torch ends in one of these. Its translation gets the operator's own arguments,
+with terms in place of each tensor that depends on the input, and returns the terms of its result.
 """
 
 import math
@@ -26,7 +26,7 @@ class Call:
     shape: tuple[int, ...]  # of the first result
 
 
-Rule = Callable[..., Terms]
+Translation = Callable[..., Terms]
 _DIMENSIONS = ("1d", "2d", "3d")
 _LONGEST_SORT = 64
 
@@ -57,7 +57,7 @@ _JUMPS = {
 
 
 def why_not(name: str) -> str:
-    """The refusal of an operator that has no rule."""
+    """The refusal of an operator that has no translation."""
     shown = name.removeprefix("native_").strip("_")
     if name in _CURVED:
         return f"applies {shown}, which is not piecewise linear"
@@ -72,13 +72,13 @@ def _constant(value: Any, what: str) -> Floats:
     return np.asarray(value, np.float64)
 
 
-def _moving(*data: int, fill: int | None = None) -> Rule:
-    """A rule for an operator that only moves the entries of the arguments at these positions.
+def _moving(*data: int, fill: int | None = None) -> Translation:
+    """For an operator that only moves the entries of the arguments at these positions.
 
     It runs on the entries' numbers, in which 0 stands for zero. `fill` is where a scalar may be.
     """
 
-    def rule(call: Call, *args: Any, **kwargs: Any) -> Terms:
+    def translation(call: Call, *args: Any, **kwargs: Any) -> Terms:
         table = [terms.of([0])]
 
         def numbered(value: Any, moved: bool) -> Any:
@@ -99,7 +99,7 @@ def _moving(*data: int, fill: int | None = None) -> Rule:
         numbers = call.function(*(numbered(a, i in (*data, fill)) for i, a in enumerate(args)))
         return np.concatenate(table)[numbers.long().numpy()]
 
-    return rule
+    return translation
 
 
 def _add(call: Call, a: Any, b: Any, alpha: float = 1) -> Terms:
@@ -198,14 +198,14 @@ def _cumulative_sum(call: Call, x: Terms, dim: int) -> Terms:
     return np.moveaxis(windows.resample(call.graph, parts, [np.tri(parts.shape[-1])]), -1, dim)
 
 
-def _extreme(sign: int, pick: Rule) -> Rule:
-    """A rule for maxima or, with a sign of -1, for minima."""
+def _extreme(sign: int, pick: Translation) -> Translation:
+    """For maxima or, with a sign of -1, for minima."""
 
-    def rule(call: Call, *args: Any) -> Terms:
+    def translation(call: Call, *args: Any) -> Terms:
         signed = (terms.scaled(terms.of(a), sign) if _is_array(a) else a for a in args)
         return terms.scaled(pick(call, *signed), sign)
 
-    return rule
+    return translation
 
 
 def _is_array(value: Any) -> bool:
@@ -304,7 +304,7 @@ def _resample(call: Call, x: Terms, *settings: Any) -> Terms:
     return windows.resample(call.graph, x, windows.axis_matrices(apply, x.shape[-_axes_of(call) :]))
 
 
-_AFFINE: dict[tuple[str, ...], Rule] = {
+_AFFINE: dict[tuple[str, ...], Translation] = {
     ("clone", "_to_copy", "lift_fresh_copy"): lambda call, x, **_: x,
     ("copy", "fill"): lambda call, _, source, *__: terms.of(source),
     ("zero",): lambda call, _: terms.of(0),
@@ -348,7 +348,7 @@ _AFFINE: dict[tuple[str, ...], Rule] = {
         *("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", "adaptive_avg_pool3d"),
     ): _resample,
 }
-_BENDING: dict[tuple[str, ...], Rule] = {
+_BENDING: dict[tuple[str, ...], Translation] = {
     ("sort",): _sort,
     ("linalg_vector_norm",): _norm,
     ("max", "amax", "maximum", "fmax"): _extreme(1, _maximum),
@@ -370,5 +370,7 @@ _BENDING: dict[tuple[str, ...], Rule] = {
         x, [-gap, gap], [1, 0, 1], [gap, 0, -gap]
     ),
 }
-RULES = {name: rule for names, rule in (_AFFINE | _BENDING).items() for name in names}
+TRANSLATIONS = {
+    name: translation for names, translation in (_AFFINE | _BENDING).items() for name in names
+}
 BENDS = {name for names in _BENDING for name in names}

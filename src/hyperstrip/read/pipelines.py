@@ -31,8 +31,8 @@ _BRANCHING = ("ColumnTransformer", "FeatureUnion")
 def kind_of(step: Any) -> str:
     """A class's name, with its module unless it is scikit-learn's own."""
     kind = type(step)
-    own = kind.__module__.startswith("sklearn.")
-    return kind.__name__ if own else f"{kind.__module__}.{kind.__name__}"
+    of_sklearn = kind.__module__.startswith("sklearn.")
+    return kind.__name__ if of_sklearn else f"{kind.__module__}.{kind.__name__}"
 
 
 def feature_names(model: Any) -> tuple[str, ...] | None:
@@ -116,7 +116,9 @@ def places_read(steps: Sequence[Any], places: Any) -> set[int]:
     if not steps or kind_of(steps[0]) not in _BRANCHING:
         return {int(place) for place in np.ravel(places) if not np.isnan(place)}
     branches = _branches(steps[0])
-    return set().union(*(places_read(own, _columns(steps[0], places, at)) for own, at in branches))
+    return set().union(
+        *(places_read(branch, _columns(steps[0], places, at)) for branch, at in branches)
+    )
 
 
 def all_affine(steps: Iterable[Any]) -> bool:

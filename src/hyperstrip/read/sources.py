@@ -130,8 +130,10 @@ def _in_new_containers(value: Any) -> Any:
 
 @contextmanager
 def _in_eval_mode(model: nn.Module, copies: Copies) -> Iterator[None]:
-    changed = [(module, own) for module in model.modules() if (own := _changes_for(module))]
-    before = [(module, {name: getattr(module, name) for name in own}) for module, own in changed]
+    changed = [(module, changes) for module in model.modules() if (changes := _changes_for(module))]
+    before = [
+        (module, {name: getattr(module, name) for name in changes}) for module, changes in changed
+    ]
     # A method of the user's may do more than set the flag, such as merge weights: in our copies.
     custom = [module for module, _ in changed if module.training and _has_own_train(module)]
     mode = Float64(copies)

@@ -1,7 +1,7 @@
 """Read a model's graph off one run of its own forward method.
 
 The run computes real values, so the model behaves as usual. Beside each storage that depends
-on the input lies a shadow of its terms, so views and in-place steps need no rule of their own.
+on the input lies a shadow of its terms, so views and in-place steps need no special handling.
 A step that cannot be mapped is refused only if the chosen output depends on it.
 """
 
@@ -144,11 +144,11 @@ class Tracer(Float64):
         try:
             result = super().run(operator, args, kwargs)
         except RuntimeError:
-            if operator.name in operators.RULES or operator.name in operators.SQUASHES:
+            if operator.name in operators.TRANSLATIONS or operator.name in operators.SQUASHES:
                 raise
             self._refuse(f"{self.place} {operators.why_not(operator.name)}")
         results = list(tensors_in(result)) or targets
-        if any(own.layout != torch.strided or own.is_complex() for own in results):
+        if any(tensor.layout != torch.strided or tensor.is_complex() for tensor in results):
             self._refuse(f"{self.place} {operators.why_not(operator.name)}")  # no shadow follows
         if results:
             self._follow(operator, arguments, options, results, list(live.values()))
@@ -169,7 +169,7 @@ class Tracer(Float64):
             call = operators.Call(self.graph, operator.function, operator.name, dense[0].shape)
             zeros = (terms.of(np.zeros(a.shape)) if self._comes_from_input(a) else a for a in args)
             with suppress(Unsupported):
-                operators.RULES[operator.name](call, *zeros)
+                operators.TRANSLATIONS[operator.name](call, *zeros)
 
     @np.errstate(all="ignore")
     def _follow(
@@ -201,7 +201,7 @@ class Tracer(Float64):
         name = operator.name
         if operator.random and name != "rrelu_with_noise":
             raise Unsupported(f"applies {name}, which is random")
-        if name not in operators.RULES or not live:
+        if name not in operators.TRANSLATIONS or not live:
             raise Unsupported(operators.why_not(name))
         if to.dtype is not torch.float64:
             raise Unsupported(f"casts its input to {to.dtype}, which rounds it")
@@ -209,7 +209,7 @@ class Tracer(Float64):
             return terms.of(0)
         call = operators.Call(self.graph, operator.function, name, tuple(to.shape))
         options.pop("dtype", None)
-        result = operators.RULES[name](call, *args, **options)
+        result = operators.TRANSLATIONS[name](call, *args, **options)
         require_finite(result["scale"], np.where(result["slot"], result["shift"], 0))
         return result
 
@@ -222,7 +222,7 @@ class Tracer(Float64):
         if not self.opaque:
             return None
         slots = [part["slot"][part["slot"] < 0] for part in parts]
-        found = [-own.max() for own in slots if own.size]
+        found = [-opaque.max() for opaque in slots if opaque.size]
         return self._owner(min(found)) if found else None
 
     def _owner(self, number: int) -> _Opaque:

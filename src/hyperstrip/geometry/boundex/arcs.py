@@ -168,9 +168,11 @@ def _faces(lines: list[Floats], arcs: list[Arc], box: Box) -> tuple[Any, Ints]:
         lengths: Counter[int] = Counter()
         for ring in shapely.get_rings(face):
             segments = _segments(shapely.get_coordinates(ring))
-            own = np.array([left_of.get(bytes(segment), -1) for segment in segments])
+            classes = np.array([left_of.get(bytes(segment), -1) for segment in segments])
             sizes = np.hypot(*((segments[:, 2:] - segments[:, :2]) / box.half).T)
-            lengths.update({int(c): sizes[own == c].sum() for c in np.unique(own[own >= 0])})
+            lengths.update(
+                {int(c): sizes[classes == c].sum() for c in np.unique(classes[classes >= 0])}
+            )
         if lengths:
             (labels[index], _), *others = lengths.most_common()
             if (

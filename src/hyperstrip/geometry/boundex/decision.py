@@ -25,7 +25,7 @@ from hyperstrip.geometry.plane import Plane, as_points, axes_of, coordinates_of,
 from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.geometry.skelex.solid import Solid
 from hyperstrip.geometry.storage import Classified, Contents, setting_of
-from hyperstrip.network.graph import Head
+from hyperstrip.network.graph import Meaning
 from hyperstrip.read.importing import Model, import_network
 from hyperstrip.support import parsing
 from hyperstrip.support.arrays import Floats, Ints
@@ -111,14 +111,16 @@ def boundex(  # type: ignore[misc]
             raise HyperstripError(
                 "a skeleton has its box, plane and output already: leave them out"
             )
-        step = rules.rule_for(skeleton.cells.maps.head, skeleton.samples, asked, skeleton.names)
-        head, known = (
-            (step.head, step.names) if step else (skeleton.cells.maps.head, skeleton.names)
+        step = rules.rule_for(skeleton.cells.maps.meaning, skeleton.samples, asked, skeleton.names)
+        meaning, known = (
+            (step.meaning, step.names) if step else (skeleton.cells.maps.meaning, skeleton.names)
         )
-        known = known if names is None else names_for(names, head)
+        known = known if names is None else names_for(names, meaning)
         if isinstance(skeleton, Solid):
             return replace(surface_of_solid(skeleton, step, effort), names=known)
-        return _decision(routes.from_skeleton(skeleton, step, effort), head, skeleton.plane, known)
+        return _decision(
+            routes.from_skeleton(skeleton, step, effort), meaning, skeleton.plane, known
+        )
     if box is None:
         raise HyperstripError(
             "boundex takes what skelex returns, or a model and a box, not a "
@@ -130,20 +132,20 @@ def boundex(  # type: ignore[misc]
         if area.sides == 3:
             raise HyperstripError("probes is for a box of two sides; a surface is always complete")
     imported = import_network(skeleton, frame_of(area, plane), select, progress)
-    if step := rules.rule_for(imported.network.head, imported.samples, asked):
+    if step := rules.rule_for(imported.network.meaning, imported.samples, asked):
         imported = step.on_network(imported)
-    known = names_for(names, imported.network.head)
+    known = names_for(names, imported.network.meaning)
     if area.sides == 3:
         return replace(surface_of_model(imported, area, effort), names=known)
     found = routes.from_model(imported, area, probes, effort)
     plane = plane_of_map(plane, imported.features, imported.unread)
-    return _decision(found, imported.network.head, plane, known)
+    return _decision(found, imported.network.meaning, plane, known)
 
 
-def _decision(found: routes.Found, head: Head, plane: Plane | None, names: Any) -> "Decision":
+def _decision(found: routes.Found, meaning: Meaning, plane: Plane | None, names: Any) -> "Decision":
     partition, margins, proof = found
     shapes = partition.polygons, partition.boundary, partition.box.bounds
-    return Decision(*shapes, head, margins, partition.complete, plane, names, proof)
+    return Decision(*shapes, meaning, margins, partition.complete, plane, names, proof)
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +158,7 @@ class Decision(Classified):
     boundary: shapely.MultiLineString
     #: ``((x0, x1), (y0, y1))``.
     box: tuple[tuple[float, float], tuple[float, float]]
-    head: Head
+    meaning: Meaning
     find_margins: Callable[[], Margins]
     #: Whether it is sure to hold every island. It is, unless ``probes`` was given.
     complete: bool = True
@@ -169,7 +171,7 @@ class Decision(Classified):
     @property
     def classes(self) -> int:
         """The number of classes, with those that never win."""
-        return self.head.classes
+        return self.meaning.classes
 
     def __repr__(self) -> str:
         what = f"Decision between classes {list(self.polygons)} on {self.box}"
@@ -215,17 +217,17 @@ class Decision(Classified):
         >>> decision.nearest([[1.5, 0.5]], scale=(1, 1000)).round(3).tolist()  # y is cheap
         [[1.5, 1.5]]
         """
-        last = self.head.logits_of
-        if self.head.outputs > 1 and last and (last == "tanh" or self.rule == "lowest"):
+        last = self.meaning.logits_of
+        if self.meaning.outputs > 1 and last and (last == "tanh" or self.rule == "lowest"):
             raise HyperstripError(
                 f"nearest cannot tell where float32 keeps several outputs in order after a {last}. "
                 "Use distance(), or map the model without that step."
             )
         array = as_points(points, self.plane)
-        own = self.classify(array)
-        goal = None if target is None else position(target, "target", self.head, self.names)
+        current = self.classify(array)
+        goal = None if target is None else position(target, "target", self.meaning, self.names)
         wanted = {
-            label: (own >= 0) & (own != label if goal is None else label == goal)
+            label: (current >= 0) & (current != label if goal is None else label == goal)
             for label in self.polygons
         }
         axes = axes_of(self.plane)
@@ -254,24 +256,24 @@ class Decision(Classified):
         """
         from hyperstrip.plotting import maps, style  # matplotlib is slow to import
 
-        chosen = self.names if names is None else names_for(names, self.head)
+        chosen = self.names if names is None else names_for(names, self.meaning)
         known = class_names(chosen, self.classes)
         if hasattr(colors, "items"):
             colors = dict(colors.items())
-            spellings = self.head.names, range(self.classes), self.names, known
+            spellings = self.meaning.names, range(self.classes), self.names, known
             labels = positions(list(colors), "colors", *spellings)
             colors = dict(zip(labels.tolist(), colors.values(), strict=True))
         colours = style.chosen_colours(colors, self.classes)
         if X is None and y is not None:
             raise HyperstripError("y needs X, the points that it labels")
         points = np.empty((0, 2)) if X is None else coordinates_of(X, self.plane)
-        labels, further = markers_for(y, len(points), self.head, self.names, known)
+        labels, further = markers_for(y, len(points), self.meaning, self.names, known)
         ax = maps.axes(ax)
         data, samples = (points, labels), self.plane.samples if self.plane else None
         maps.draw_decision(
             ax, self.polygons, self.boundary, known + further, colours, data, samples
         )
-        style.add_remark(ax, self.head.reading)
+        style.add_remark(ax, self.meaning.reading)
         if not self.complete:
             maps.note(ax, UNPROVED)
         return maps.frame_plane(ax, self.box, self.plane)
@@ -283,7 +285,7 @@ class Decision(Classified):
         says whether it is ``complete``, and has its ``rule``. Levels add ``levels``, ``of`` and
         ``quantity``, such as ``P(deny)``, and a plane with names adds them, as ``axes``.
         """
-        known = self.names if names is None else names_for(names, self.head)
+        known = self.names if names is None else names_for(names, self.meaning)
         features = [
             {
                 "type": "Feature",
@@ -296,7 +298,7 @@ class Decision(Classified):
         (x0, x1), (y0, y1) = self.box
         axes = {"axes": list(self.plane.names)} if self.plane and self.plane.names else {}
         about = {"bbox": [x0, y0, x1, y1], "complete": self.complete, "rule": self.rule} | axes
-        if levels := self.head.levels:
+        if levels := self.meaning.levels:
             about |= {"levels": list(levels.values), "of": levels.of, "quantity": levels.quantity}
         return {"type": "FeatureCollection", **about, "features": features}
 
@@ -305,7 +307,7 @@ class Decision(Classified):
         return self.find_margins()
 
     def _contents(self) -> Contents:
-        header, arrays = setting_of(self.head, self.box, self.plane, self.names)
+        header, arrays = setting_of(self.meaning, self.box, self.plane, self.names)
         header |= {"complete": self.complete, "winners": list(self.polygons)}
         margins = self.margins
         shapes = {f"class_{label}": polygon for label, polygon in self.polygons.items()}

@@ -165,10 +165,12 @@ class _Search:
         """Halve them by forward passes, while that is quicker than walking them."""
         creases = self.program.neurons.shape[1] / self.ticks.shape[1]
         for _ in range(int(np.log2(1 + creases / 16))):
-            middles = np.array([(own.start + own.end) / 2 for own in stretches])
+            middles = np.array([(stretch.start + stretch.end) / 2 for stretch in stretches])
             stretches = [
-                replace(own, start=middle) if label == own.label else replace(own, end=middle)
-                for own, middle, label in zip(
+                replace(stretch, start=middle)
+                if label == stretch.label
+                else replace(stretch, end=middle)
+                for stretch, middle, label in zip(
                     stretches, middles, self.classify(middles), strict=True
                 )
             ]

@@ -23,7 +23,7 @@ from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.mesh.cells import Mesh
 from hyperstrip.geometry.skelex.activation_regions import SQUARE
 from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps
-from hyperstrip.network.graph import Head, Network
+from hyperstrip.network.graph import Meaning, Network
 from hyperstrip.support.arrays import Floats, Ints, Mask
 
 _CONSTANT = np.array([1.0, 0, 0])
@@ -59,8 +59,8 @@ class _Rings:
 
     def values(self, functions: Floats) -> Floats:
         """At each point, from one function for each ring."""
-        own = functions[self.ring]
-        return own[:, 0] + (own[:, 1:] * self.points).sum(1)
+        of_ring = functions[self.ring]
+        return of_ring[:, 0] + (of_ring[:, 1:] * self.points).sum(1)
 
     def extreme(self, reduce: np.ufunc, functions: Floats) -> Floats:
         starts = np.flatnonzero(np.diff(self.ring, prepend=-1))
@@ -105,22 +105,22 @@ def _ranges(starts: Ints, counts: Ints) -> Ints:
     return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
 
 
-def _saturates(head: Head) -> bool:
-    return head.logits_of in _STEPS and head.outputs > 1 and head.rule != "lowest"
+def _saturates(meaning: Meaning) -> bool:
+    return meaning.logits_of in _STEPS and meaning.outputs > 1 and meaning.rule != "lowest"
 
 
-def _stairs(head: Head) -> Floats:
+def _stairs(meaning: Meaning) -> Floats:
     """The increasing logits at which a saturated output takes its last steps."""
-    return -np.log((np.arange(_LAST_STEPS)[::-1] + 0.5) * _STEPS[str(head.logits_of)])
+    return -np.log((np.arange(_LAST_STEPS)[::-1] + 0.5) * _STEPS[str(meaning.logits_of)])
 
 
-def _gap_needed(head: Head, runner_up: Floats | float) -> Floats:
+def _gap_needed(meaning: Meaning, runner_up: Floats | float) -> Floats:
     """The lead that survives the final softmax or sigmoid. It is convex."""
-    gap = np.full(np.shape(runner_up), _LEAST_GAP if head.logits_of else 0.0)
-    if not _saturates(head):
+    gap = np.full(np.shape(runner_up), _LEAST_GAP if meaning.logits_of else 0.0)
+    if not _saturates(meaning):
         return gap
-    return gap + 1.1 * _STEPS[str(head.logits_of)] * np.exp(
-        np.minimum(runner_up, _stairs(head)[-1])
+    return gap + 1.1 * _STEPS[str(meaning.logits_of)] * np.exp(
+        np.minimum(runner_up, _stairs(meaning)[-1])
     )
 
 
@@ -128,7 +128,7 @@ def _gap_needed(head: Head, runner_up: Floats | float) -> Floats:
 class _Cells:
     """Scores and their errors, each (cells, classes, 3), and signatures, (cells, classes)."""
 
-    head: Head
+    meaning: Meaning
     box: Box
     scores: Floats
     errors: Floats
@@ -140,27 +140,29 @@ class _Cells:
         scores = as_scores(maps.on_unit_square(cells, errors=False).mT.copy())
         scores[..., 0] += scores[..., 1:] @ ((box.anchor - box.centre) / box.half)
         errors = as_scores(maps.float32_errors(cells).mT)
-        return _Cells(maps.head, box, scores, errors[..., :3], errors[..., 3])
+        return _Cells(maps.meaning, box, scores, errors[..., :3], errors[..., 3])
 
     def sure_of(self, label: int, rings: _Rings, tied: Mask) -> Iterator[_Rings]:
         """Where the class wins. tied is (cells, classes): the rivals that it beats by a tie."""
-        gap = _LEAST_GAP * _CONSTANT if self.head.logits_of else 0
-        for rival in np.delete(np.arange(self.head.classes), label):
+        gap = _LEAST_GAP * _CONSTANT if self.meaning.logits_of else 0
+        for rival in np.delete(np.arange(self.meaning.classes), label):
             lead, errors = self._lead(label, rival)
             lead = np.where(tied[:, [rival]], _CONSTANT, lead - gap)
             rings = rings.where_above(lead, np.where(tied[:, [rival]], 0, errors))
-        if not _saturates(self.head) or not label:  # a tie goes to the lowest class
+        if not _saturates(self.meaning) or not label:  # a tie goes to the lowest class
             yield rings
             return
-        own, errors = self.scores[:, label], self.errors[:, label]
-        if self.head.logits_of == "sigmoid":
-            rings = rings.where_above(own - _LOWEST_LOGIT * _CONSTANT, errors)
+        score, errors = self.scores[:, label], self.errors[:, label]
+        if self.meaning.logits_of == "sigmoid":
+            rings = rings.where_above(score - _LOWEST_LOGIT * _CONSTANT, errors)
         yield self._below_the_stairs(label, rings)
         yield from self._on_the_stairs(label, rings)
 
     def alike_in_float32(self, label: int) -> Mask:
         """(cells, classes): whether a class has this one's affine map, but for rounding."""
-        errors = self.errors + self.errors[:, [label]] + _gap_needed(self.head, -np.inf) * _CONSTANT
+        errors = (
+            self.errors + self.errors[:, [label]] + _gap_needed(self.meaning, -np.inf) * _CONSTANT
+        )
         return (abs(self.scores - self.scores[:, [label]]) <= errors).all(2)
 
     def _lead(self, label: Any, rival: Any, cells: Any = slice(None)) -> tuple[Floats, Floats]:
@@ -175,10 +177,10 @@ class _Cells:
 
     def _below_the_stairs(self, label: int, rings: _Rings) -> _Rings:
         """The lead must exceed each chord of the gap that is needed."""
-        foot = _stairs(self.head)[0]
+        foot = _stairs(self.meaning)[0]
         rings = self._rivals_below(label, rings, np.full(len(self.scores), foot))
         knots = foot + np.linspace(-10, 0, 8)
-        gaps = _gap_needed(self.head, knots)
+        gaps = _gap_needed(self.meaning, knots)
         slopes = np.diff(gaps) / np.diff(knots)
         for rival, (slope, knot, gap) in itertools.product(
             range(label), zip(slopes, knots, gaps, strict=False)
@@ -192,12 +194,12 @@ class _Cells:
         """A step must lie between the class's logit and those of all lower classes."""
         if not len(rings.cell):
             return
-        own, stairs = self.scores[rings.cell, label], _stairs(self.head)
+        score, stairs = self.scores[rings.cell, label], _stairs(self.meaning)
         rivals = np.max(
             [rings.extreme(np.maximum, self.scores[rings.cell, j]) for j in range(label)], 0
         )
         # One step more at each end, since the errors may rule the nearest one out.
-        first = np.maximum(np.searchsorted(stairs, rings.extreme(np.minimum, own)) - 2, 0)
+        first = np.maximum(np.searchsorted(stairs, rings.extreme(np.minimum, score)) - 2, 0)
         last = np.minimum(np.searchsorted(stairs, rivals) + 2, len(stairs))
         counts = np.where(rivals > stairs[0] - 1, np.maximum(last - first, 1), 0)
         copies, levels = rings.repeated(counts), stairs[_ranges(first, counts)]
@@ -214,9 +216,9 @@ class _Cells:
         ours = self.signatures[rings.cell, label, None]
         alike = np.isclose(self.signatures[rings.cell], ours, rtol=_SAME_SIGNATURE, atol=0)
         fragile = tied[rings.cell] & ~alike
-        own = self.scores[rings.cell, label]
-        slopes = own[:, 1:] / self.box.half
-        coefficients = np.column_stack([own[:, 0] - slopes @ self.box.anchor, slopes])
+        score = self.scores[rings.cell, label]
+        slopes = score[:, 1:] / self.box.half
+        coefficients = np.column_stack([score[:, 0] - slopes @ self.box.anchor, slopes])
         multiples = coefficients / _ROUND_COEFFICIENT
         whole = np.isclose(multiples, multiples.round(), rtol=0, atol=_WHOLE).all(1)
         errors = (self.errors[rings.cell] * fragile[..., None]).max(1) + self.errors[
@@ -244,10 +246,10 @@ class _Cells:
 def margins_of_cells(mesh: Mesh, maps: CellMaps, partition: Partition) -> Margins:
     box, segments = maps.box, segments_of(partition.boundary)
     values, errors = map(as_scores, np.hsplit(mesh.values, 2))
-    winners = _clear_winners(mesh, values, errors, maps.head)
-    own = winners[mesh.cell_of_corner]
+    winners = _clear_winners(mesh, values, errors, maps.meaning)
+    corner_winners = winners[mesh.cell_of_corner]
     faces, labels = mesh.outline(
-        np.flatnonzero((own >= 0) & (mesh.across(winners) != own)), winners
+        np.flatnonzero((corner_winners >= 0) & (mesh.across(winners) != corner_winners)), winners
     )
     parts, slopes = [(faces, labels, np.zeros(len(faces)))], np.ones(len(segments))
     if (winners < 0).any():
@@ -264,15 +266,15 @@ def margins_of_cells(mesh: Mesh, maps: CellMaps, partition: Partition) -> Margin
     return Margins(pieces[kept], labels[kept], grains[kept], slopes)
 
 
-def _clear_winners(mesh: Mesh, values: Floats, errors: Floats, head: Head) -> Ints:
+def _clear_winners(mesh: Mesh, values: Floats, errors: Floats, meaning: Meaning) -> Ints:
     """For each cell, the class that is far ahead at all of its corners, or -1."""
     rows, best = np.arange(len(values)), values.argmax(1)
     rivals = values + _COARSER * errors
     rivals[rows, best] = -np.inf
-    own, runner_up = values[rows, best] - _COARSER * errors[rows, best], rivals.max(1)
-    clear = own - runner_up > _gap_needed(head, runner_up)
-    if _saturates(head):
-        clear &= (runner_up < _stairs(head)[0]) & (own > _LOWEST_LOGIT)
+    leader, runner_up = values[rows, best] - _COARSER * errors[rows, best], rivals.max(1)
+    clear = leader - runner_up > _gap_needed(meaning, runner_up)
+    if _saturates(meaning):
+        clear &= (runner_up < _stairs(meaning)[0]) & (leader > _LOWEST_LOGIT)
     at_corners = np.where(clear, best, -1)[mesh.corners]
     least, most = (f.reduceat(at_corners, mesh.offsets[:-1]) for f in (np.minimum, np.maximum))
     return np.where(least == most, least, -1)
@@ -303,27 +305,27 @@ def _pieces_of(
 
 def margins_of_walk(network: Network, walked: Floats, partition: Partition) -> Margins:
     """walked has a row for each step of the walk: its middle, its slope and its classes' score."""
-    box, head, segments = partition.box, network.head, segments_of(partition.boundary)
+    box, meaning, segments = partition.box, network.meaning, segments_of(partition.boundary)
     pieces, labels = np.array([*partition.polygons.values()]), np.array([*partition.polygons])
     if not len(segments):
         return Margins(pieces, labels, np.zeros(len(pieces)), np.empty(0))
     middles = (segments.mean(1) - box.centre) / box.half
     slopes, scores = walked[KDTree(walked[:, :2]).query(middles)[1], 2:].T
-    saturated = _saturates(head) and (
-        scores.min() < _LOWEST_LOGIT or scores.max() > _stairs(head)[0]
+    saturated = _saturates(meaning) and (
+        scores.min() < _LOWEST_LOGIT or scores.max() > _stairs(meaning)[0]
     )
     if saturated or slopes.min() <= _FLAT * slopes.max():  # only cells could tell where those end
         return Margins(pieces, labels, np.full(len(pieces), np.inf), slopes)
 
     places = middles[:: len(middles) // _MEASURED_PLACES + 1]
     rows = np.arange(len(places))
-    maps = NetworkMaps(head, box, np.ones(len(rows)), network, places, 0 * rows - 1, False)
+    maps = NetworkMaps(meaning, box, np.ones(len(rows)), network, places, 0 * rows - 1, False)
     cells = _Cells.of(maps, rows)
     offsets = places - (box.anchor - box.centre) / box.half
     at_places = cells.scores[..., 0] + np.einsum("pca,pa->pc", cells.scores[..., 1:], offsets)
     second, first = np.argsort(at_places, 1)[:, -2:].T
     errors = (cells.errors[rows, first] + cells.errors[rows, second]).max(0)
-    errors = errors + _gap_needed(head, scores)[:, None] * _CONSTANT
+    errors = errors + _gap_needed(meaning, scores)[:, None] * _CONSTANT
     parts, owner = shapely.get_parts(pieces, return_index=True)
     pieces = _without(parts, _bands(box, segments, slopes, errors))
     kept = ~shapely.is_empty(pieces)

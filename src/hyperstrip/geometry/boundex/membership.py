@@ -86,12 +86,16 @@ def _torn(boundary: shapely.MultiLineString, box: Box) -> bool:
 def _merge(pieces: Mesh, labels: Ints, box: Box) -> Partition:
     mesh, kept = repair(pieces, box)
     labels = labels[kept]
-    own, other = labels[mesh.cell_of_corner], mesh.across(labels)
+    inner_class, other = labels[mesh.cell_of_corner], mesh.across(labels)
     ends = mesh.segments(slice(None))
     on_box = ((ends == box.low).all(1) | (ends == box.high).all(1)).any(1)
-    faces, winners = mesh.outline(np.flatnonzero(on_box | (other >= 0) & (other != own)), labels)
+    faces, winners = mesh.outline(
+        np.flatnonzero(on_box | (other >= 0) & (other != inner_class)), labels
+    )
     polygons = {int(c): shapely.MultiPolygon(list(faces[winners == c])) for c in np.unique(winners)}
-    lines = shapely.line_merge(shapely.multilinestrings(shapely.linestrings(ends[other > own])))
+    lines = shapely.line_merge(
+        shapely.multilinestrings(shapely.linestrings(ends[other > inner_class]))
+    )
     return Partition(polygons, shapely.MultiLineString(list(shapely.get_parts(lines))), box)
 
 

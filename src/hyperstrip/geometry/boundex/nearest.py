@@ -65,11 +65,14 @@ def _nearest_pieces(
     """For each start, the nearest piece of a class that will do, or -1, and its distance."""
     chosen, distances = np.full(len(starts), -1), np.full(len(starts), np.inf)
     for label, mask in wanted.items():
-        own, rows = np.flatnonzero(labels == label), np.flatnonzero(mask)
-        if len(own) and len(rows):
-            (_, found), lengths = shapely.STRtree(pieces[own]).query_nearest(
+        candidates, rows = np.flatnonzero(labels == label), np.flatnonzero(mask)
+        if len(candidates) and len(rows):
+            (_, found), lengths = shapely.STRtree(pieces[candidates]).query_nearest(
                 starts[rows], return_distance=True, all_matches=False
             )
             better = lengths < distances[rows]
-            chosen[rows[better]], distances[rows[better]] = own[found[better]], lengths[better]
+            chosen[rows[better]], distances[rows[better]] = (
+                candidates[found[better]],
+                lengths[better],
+            )
     return chosen, distances

@@ -153,7 +153,10 @@ class Prover:
                     shown.update(0 if verdict.parts else tile.share)
                 level = parts
         rows = np.array([row for _, verdict in settled for row in verdict.witnesses]).reshape(-1, 3)
-        places, kinds = [tile.place for tile, _ in settled], [own.kind for _, own in settled]
+        places, kinds = (
+            [tile.place for tile, _ in settled],
+            [outcome.kind for _, outcome in settled],
+        )
         return Proof(np.array(places), np.array(kinds), rows[:, :2], rows[:, 2].astype(np.int64))
 
     @property
@@ -207,7 +210,7 @@ class Prover:
     def _cut(self, place: Floats, most: float) -> Floats | None:
         square = place[:2] + place[2:] * SQUARE
         cut = activation_regions(
-            self.network, None, lambda own: sum(map(len, own)) > most, square=square
+            self.network, None, lambda meshes: sum(map(len, meshes)) > most, square=square
         )
         if cut is None:
             return None

@@ -43,7 +43,7 @@ class Found(NamedTuple):
 
 def from_skeleton(skeleton: Skeleton, rule: Rule | None, effort: Effort) -> Found:
     if rule:
-        maps = ScoreMaps(rule.head, skeleton.domain, skeleton.maps.areas, skeleton.maps, rule)
+        maps = ScoreMaps(rule.meaning, skeleton.domain, skeleton.maps.areas, skeleton.maps, rule)
         mesh, samples = rule.on_mesh(skeleton.mesh), rule.on_samples(skeleton.samples)
         skeleton = replace(skeleton, mesh=mesh, maps=maps, samples=samples)
     partition = partition_of(skeleton)

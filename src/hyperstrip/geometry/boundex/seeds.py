@@ -105,7 +105,7 @@ def between(starts: Labelled, ends: Labelled, arcs: Sequence[Arc], reach: float)
     )
     order = np.lexsort((shares, way))
     before, after = (
-        np.concatenate([first_labels, own, last_labels])[order] for own in (before, after)
+        np.concatenate([first_labels, crossed, last_labels])[order] for crossed in (before, after)
     )
     way, shares = way[order], shares[order]
     margins = reach / np.maximum(np.hypot(*spans.T), reach)[way]

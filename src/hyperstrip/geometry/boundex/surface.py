@@ -25,7 +25,7 @@ from hyperstrip.geometry.skelex.limits import within_reach
 from hyperstrip.geometry.skelex.solid import Solid
 from hyperstrip.geometry.storage import Classified, Contents, setting_of
 from hyperstrip.network import rounding
-from hyperstrip.network.graph import Head, Network
+from hyperstrip.network.graph import Meaning, Network
 from hyperstrip.plotting import meshes
 from hyperstrip.read.importing import Imported, Samples
 from hyperstrip.support.arrays import Floats, Ints, Mask
@@ -54,8 +54,8 @@ def surface_of_solid(solid: Solid, rule: Rule | None, effort: Effort) -> "Surfac
         parts = list(bar(effort.progress, iterable=pool.map(decide, firsts), total=len(firsts)))
     if sum(map(len, parts)) > effort.max_pieces:
         raise too_many(effort.max_pieces, "surface", "Choose a smaller box")
-    head = rule.head if rule else maps.head
-    return _surface(faces.joined(parts), samples, maps.box, head, solid.features)
+    meaning = rule.meaning if rule else maps.meaning
+    return _surface(faces.joined(parts), samples, maps.box, meaning, solid.features)
 
 
 def surface_of_model(imported: Imported, box: Box, effort: Effort) -> "Surface":
@@ -92,14 +92,16 @@ def surface_of_model(imported: Imported, box: Box, effort: Effort) -> "Surface":
             "times as many cells. Choose a smaller box, or raise max_pieces."
         )
     whole, parts = faces.joined(parts), None
-    return _surface(whole, samples, box, imported.network.head, imported.features, imported.network)
+    return _surface(
+        whole, samples, box, imported.network.meaning, imported.features, imported.network
+    )
 
 
 def _surface(
     whole: faces.Digest,
     samples: Samples,
     box: Box,
-    head: Head,
+    meaning: Meaning,
     features: tuple[str, ...] | None,
     network: Network | None = None,
 ) -> "Surface":
@@ -115,11 +117,11 @@ def _surface(
     triangles = vertex[triangles]
     kept = (triangles != np.roll(triangles, 1, axis=1)).all(1)
     volumes = {
-        label: own
-        for label, own in enumerate((whole.volumes * box.half.prod()).tolist())
-        if own > 0
+        label: volume
+        for label, volume in enumerate((whole.volumes * box.half.prod()).tolist())
+        if volume > 0
     }
-    return Surface(points, triangles[kept], sides[kept], volumes, box.bounds, head, features)
+    return Surface(points, triangles[kept], sides[kept], volumes, box.bounds, meaning, features)
 
 
 def _check_ties(network: Network, points: Floats, sides: Ints, samples: Samples) -> None:
@@ -146,7 +148,7 @@ class Surface(Classified):
     volumes: dict[int, float]
     #: ``((x0, x1), (y0, y1), (z0, z1))``.
     box: tuple[tuple[float, float], ...]
-    head: Head
+    meaning: Meaning
     #: The names of the three inputs, if the model knows them.
     features: tuple[str, ...] | None = None
     #: The classes' names, if they are known.
@@ -169,11 +171,11 @@ class Surface(Classified):
         if X is None and y is not None:
             raise HyperstripError("y needs X, the points that it labels")
         points = as_points([] if X is None else in_order(X, self.features, "X"), dimensions=3)
-        names = class_names(self.names, self.head.classes)
-        labels, further = markers_for(y, len(points), self.head, names)
+        names = class_names(self.names, self.meaning.classes)
+        labels, further = markers_for(y, len(points), self.meaning, names)
         ax, triangles = solids.axes(ax), self.vertices[self.triangles]
         solids.draw_surface(ax, triangles, self.sides, names + further, self.box, (points, labels))
-        style.add_remark(ax, self.head.reading)
+        style.add_remark(ax, self.meaning.reading)
         return solids.frame(ax, self.box, self.features)
 
     def export(self, path: str | os.PathLike[str], *, inside: int | str | None = None) -> None:
@@ -187,12 +189,12 @@ class Surface(Classified):
         """
         if inside is None:
             triangles = self.triangles.copy()
-            pairs = self.sides @ [self.head.classes, 1]
+            pairs = self.sides @ [self.meaning.classes, 1]
             for pair in np.unique(pairs):
                 between = pairs == pair
                 triangles[between] = meshes.outward(self.vertices, triangles[between])
         else:
-            label = position(inside, "inside", self.head, self.names)
+            label = position(inside, "inside", self.meaning, self.names)
             if label not in self.volumes:
                 raise HyperstripError(f"the class {inside!r} wins nowhere in the box")
             behind, in_front = (self.sides == label).T
@@ -200,7 +202,7 @@ class Surface(Classified):
         meshes.export(Path(path).expanduser(), self.vertices, triangles, self.box)
 
     def _contents(self) -> Contents:
-        header, arrays = setting_of(self.head, self.box, None, self.names)
+        header, arrays = setting_of(self.meaning, self.box, None, self.names)
         header |= {"features": self.features, "volumes": list(self.volumes.items())}
         return header, arrays | {
             name: vars(self)[name] for name in ("vertices", "triangles", "sides")

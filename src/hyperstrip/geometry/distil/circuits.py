@@ -47,11 +47,11 @@ class Circuit:
         A leaf of -1 marks an edge of the box, whose half-plane holds everywhere.
         """
         first = int(np.lexsort(corners.T[::-1])[0])
-        corners, own = np.roll(corners, -first, 0), np.roll(leaves, -first).tolist()
+        corners, rolled_leaves = np.roll(corners, -first, 0), np.roll(leaves, -first).tolist()
         splits = _splits(np.vstack([corners, corners[:1]]), int(np.lexsort(corners.T[::-1])[-1]))
         # For each chain: its innermost leaf, and the steps from there out, along its longer halves.
         paths: dict[tuple[int, int], tuple[int, list[tuple[Value, bool]]] | None] = {
-            (i, i + 1): None if leaf < 0 else (leaf, []) for i, leaf in enumerate(own)
+            (i, i + 1): None if leaf < 0 else (leaf, []) for i, leaf in enumerate(rolled_leaves)
         }
         for start, middle, end, largest in splits[::-1].tolist():
             short, long = paths.pop((start, middle)), paths.pop((middle, end))
@@ -62,7 +62,7 @@ class Circuit:
             else:
                 long[1].append((self._along(*short), bool(largest)))
                 paths[start, end] = long
-        whole = paths[0, len(own)]
+        whole = paths[0, len(rolled_leaves)]
         return None if whole is None else self._along(*whole)
 
     def _along(self, value: Value, steps: list[tuple[Value, bool]]) -> Value:
@@ -167,7 +167,7 @@ class Round(nn.Module):
         return [*parts, pool.index_select(-1, kept)] if len(kept) else parts
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={own.shape[-1]}" for name, own in self.named_buffers())
+        return ", ".join(f"{name}={buffer.shape[-1]}" for name, buffer in self.named_buffers())
 
 
 class MinMaxNetwork(nn.Module):

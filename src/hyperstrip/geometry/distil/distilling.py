@@ -66,10 +66,10 @@ def distil(decision: Decision, *, keep_edges: bool = False) -> nn.Module:
             "distil is for maps of a plane. It takes the Decision that boundex returns for a box "
             f"of two sides, not a {type(decision).__name__}."
         )
-    own = parsing.flag(keep_edges, "keep_edges")
+    keeps_edges = parsing.flag(keep_edges, "keep_edges")
     faces = faces_of(decision)
     edges, module = edges_of(faces), None
-    plan = _Plan(decision, faces, _model_slopes(decision) if own and edges else None)
+    plan = _Plan(decision, faces, _model_slopes(decision) if keeps_edges and edges else None)
     with new_tensors_on_cpu():
         if edges <= _COUNTABLE:
             bound = 1.1 * edges + 3 if len(plan.winners) < 3 else 2 * edges + len(faces)
@@ -148,7 +148,7 @@ def faces_of(decision: Decision) -> list[Face]:
                 kept = points[[point in bends for point in points]]
                 rings.append(Ring(kept.view(np.float64).reshape(-1, 2)))
             if len(rings[0].corners) > 2:
-                faces.append(Face(label, tuple(own for own in rings if len(own.corners) > 2)))
+                faces.append(Face(label, tuple(ring for ring in rings if len(ring.corners) > 2)))
     return faces
 
 
@@ -190,7 +190,7 @@ class _Plan:
                 value = circuit.gate(value, made, largest=False)
             formulas[face.label].append(value)
             made += 1
-        values = [circuit.extreme(own, largest=True) or 0 for own in formulas.values()]
+        values = [circuit.extreme(formula, largest=True) or 0 for formula in formulas.values()]
         leaves[:, :2] /= box.half
         leaves[:, 2] -= leaves[:, :2] @ box.centre
         return module_of(circuit, leaves, values, self._head(one_sided))
@@ -217,7 +217,7 @@ class _Plan:
 
     def _head(self, one_sided: bool) -> Floats:
         """From the winners' values to the outputs. A class that wins nowhere gets -1."""
-        winners, outputs = self.winners, self.decision.head.outputs
+        winners, outputs = self.winners, self.decision.meaning.outputs
         head = np.zeros((max(2, outputs), len(winners) - one_sided + 1))
         head[:, -1] = -1
         if len(winners) == 2:  # no output has a crease along the boundary

@@ -98,10 +98,10 @@ class Polyhedra(Mesh):
         for point in points:
             best: tuple[Floats, float] = self.values[0], np.inf
             for cell in np.flatnonzero(((low - _FOUND <= point) & (point <= high + _FOUND)).all(1)):
-                own = np.unique(self.corners[starts[cell] : starts[cell + 1]])
-                ways = np.vstack([(self.points[own] - point).T, np.ones(len(own))])
+                vertices = np.unique(self.corners[starts[cell] : starts[cell + 1]])
+                ways = np.vstack([(self.points[vertices] - point).T, np.ones(len(vertices))])
                 weights, miss = nnls(ways, [0, 0, 0, 1])
-                best = (weights @ self.values[own], miss) if miss < best[1] else best
+                best = (weights @ self.values[vertices], miss) if miss < best[1] else best
             yield best
 
 
@@ -202,9 +202,9 @@ def _try_cell(cells: Any, cell: int, point: Any, n: int, found: Any) -> None:
     apex = corners[offsets[faces[cell]]]
     for face in range(faces[cell] + 1, faces[cell + 1]):
         for k in range(offsets[face] + 1, offsets[face + 1] - 1):
-            own = apex, corners[offsets[face]], corners[k], corners[k + 1]
-            a, b = _way(points, own[0], point), _way(points, own[1], point)
-            c, d = _way(points, own[2], point), _way(points, own[3], point)
+            tetrahedron = apex, corners[offsets[face]], corners[k], corners[k + 1]
+            a, b = _way(points, tetrahedron[0], point), _way(points, tetrahedron[1], point)
+            c, d = _way(points, tetrahedron[2], point), _way(points, tetrahedron[3], point)
             p, q = max(_determinant(b, c, d), 0.0), max(_determinant(a, d, c), 0.0)
             r, s = max(_determinant(a, b, d), 0.0), max(_determinant(a, c, b), 0.0)
             miss, total = 0.0, p + q + r + s
@@ -214,5 +214,7 @@ def _try_cell(cells: Any, cell: int, point: Any, n: int, found: Any) -> None:
                 owners[n], misses[n] = cell, miss
                 for j in range(values.shape[1]):
                     base = values[apex, j]
-                    rise = q * (values[own[1], j] - base) + r * (values[own[2], j] - base)
-                    out[n, j] = base + (rise + s * (values[own[3], j] - base)) / total
+                    rise = q * (values[tetrahedron[1], j] - base) + r * (
+                        values[tetrahedron[2], j] - base
+                    )
+                    out[n, j] = base + (rise + s * (values[tetrahedron[3], j] - base)) / total

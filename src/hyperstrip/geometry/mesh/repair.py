@@ -27,8 +27,8 @@ def repair(mesh: Mesh, box: Box) -> tuple[Mesh, Ints]:
         if (short := lengths <= _SHORT_EDGE).any():
             mesh = _contract(mesh, edges[short], box)
         else:
-            own = mesh.cell_of_corner[edges] == broken[0]
-            mesh = _dissolve(mesh, edges[own][lengths[own].argmax()])
+            of_first = mesh.cell_of_corner[edges] == broken[0]
+            mesh = _dissolve(mesh, edges[of_first][lengths[of_first].argmax()])
         mesh, survives = _drop_spikes(mesh)
         kept = kept[survives]
     return mesh, kept

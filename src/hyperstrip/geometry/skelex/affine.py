@@ -13,7 +13,7 @@ from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.rules import Rule
 from hyperstrip.network import rounding
 from hyperstrip.network.float32 import Float32Errors
-from hyperstrip.network.graph import Head, Network
+from hyperstrip.network.graph import Meaning, Network
 from hyperstrip.network.stages import Errors, stages
 from hyperstrip.support.arrays import Floats, Ints
 from hyperstrip.support.progress import bar
@@ -29,7 +29,7 @@ def forks_among(forks: Ints, cells: Ints) -> Ints:
 
 @dataclass(frozen=True, eq=False)
 class CellMaps(ABC):
-    head: Head
+    meaning: Meaning
     box: Box
     areas: Floats  # on the unit square; or volumes, in the unit cube
 
@@ -44,10 +44,10 @@ class CellMaps(ABC):
     def on_box(self, cells: Ints) -> Floats:
         """(cells, outputs, sides + 1), acting on (x, y, 1) or (x, y, z, 1)."""
         order = np.argsort(cells)
-        maps = np.empty((len(cells), self.head.outputs, self.box.sides + 1))
+        maps = np.empty((len(cells), self.meaning.outputs, self.box.sides + 1))
         maps[order] = np.roll(self.on_unit_square(cells[order], errors=False), -1, axis=1).mT
         maps[..., :-1] /= self.box.half
-        maps[..., -1] = self.head.unmask(maps[..., -1] - maps[..., :-1] @ self.box.centre)
+        maps[..., -1] = self.meaning.unmask(maps[..., -1] - maps[..., :-1] @ self.box.centre)
         return maps
 
 
@@ -78,13 +78,13 @@ class NetworkMaps(CellMaps):
         start = np.eye(self.box.sides + 1, self.box.sides, -1)
         start = np.vstack([start, rounding.RELATIVE * np.eye(2)]) if errors else start
         carried = rounding.gradient_errors(self.network) if errors else None
-        none = np.empty((0, len(start), self.head.outputs))
+        none = np.empty((0, len(start), self.meaning.outputs))
         return np.concatenate([none, *self._batches(cells, start, carried)])
 
     def float32_errors(self, cells: Ints) -> Floats:
         errors = Float32Errors(self.network, -self.box.centre / self.box.half)
         batches = map(errors.finish, self._batches(cells, errors.start, Errors(errors.add)))
-        return np.concatenate([np.empty((0, 4, self.head.outputs)), *batches])
+        return np.concatenate([np.empty((0, 4, self.meaning.outputs)), *batches])
 
     def _batches(self, cells: Ints, start: Floats, errors: Errors | None) -> Iterator[Floats]:
         """Cells share their maps up to the stage in which they part, so those are computed once."""

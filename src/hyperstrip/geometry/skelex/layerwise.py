@@ -81,11 +81,11 @@ def cut_line(
         size = max(_FEWEST_KNOTS, _BATCH_BYTES // (8 * route[knots.stage + 1].width))
         count = -(-(len(piece) - 1) // size)
         for part in reversed(range(count)):  # neighbouring batches share a knot
-            own = slice(
+            batch = slice(
                 (len(piece) - 1) * part // count, (len(piece) - 1) * (part + 1) // count + 1
             )
-            values = _interpolate(state, piece[own], share[own])[:, None]
-            pending.append(_Knots(knots.stage + 1, places[own], layers[own], values))
+            values = _interpolate(state, piece[batch], share[batch])[:, None]
+            pending.append(_Knots(knots.stage + 1, places[batch], layers[batch], values))
     return np.concatenate([*(rows[:-1] for rows in done), done[-1][-1:]]) if done else np.empty(0)
 
 
@@ -97,16 +97,16 @@ def with_classes(rows: Floats) -> Floats | None:
         return None
     rows[:, CLASS], changes, after = best, [], []
     for k in np.flatnonzero(np.diff(best)):
-        own, rises, last = best[k], scores[k + 1] - scores[k], -1.0
-        while own != best[k + 1]:
-            gains = rises - rises[own]
+        leader, rises, last = best[k], scores[k + 1] - scores[k], -1.0
+        while leader != best[k + 1]:
+            gains = rises - rises[leader]
             never = np.full(len(gains), np.inf)
-            shares = np.divide(scores[k, own] - scores[k], gains, never, where=gains > 0)
-            own = shares.argmin()
-            if shares[own] < last + _APART:
+            shares = np.divide(scores[k, leader] - scores[k], gains, never, where=gains > 0)
+            leader = shares.argmin()
+            if shares[leader] < last + _APART:
                 return None
-            last, row = shares[own], rows[k] + shares[own] * (rows[k + 1] - rows[k])
-            row[[SWITCHING_LAYER, CLASS]] = -1, own
+            last, row = shares[leader], rows[k] + shares[leader] * (rows[k + 1] - rows[k])
+            row[[SWITCHING_LAYER, CLASS]] = -1, leader
             changes.append(row)
             after.append(k + 1)
     return np.insert(rows, after, changes, axis=0) if changes else rows

@@ -19,7 +19,7 @@ from hyperstrip.geometry.skelex import layerwise, walking
 from hyperstrip.geometry.skelex.walkers import Walkers
 from hyperstrip.geometry.skelex.walking import CLASS, DISTANCE, SCORES, SWITCHING_LAYER
 from hyperstrip.geometry.storage import Classified, Contents, setting_of
-from hyperstrip.network.graph import Head, Network
+from hyperstrip.network.graph import Meaning, Network
 from hyperstrip.network.incremental import Cell, Program, compile_network, new_cell
 from hyperstrip.network.stages import stages
 from hyperstrip.read.frame import spread
@@ -73,16 +73,16 @@ def skelex_line(
     asked, progress = rules.parse(rule, levels, of), parsing.flag(progress, "progress")
     effort = Effort(parsing.count(max_pieces, "max_pieces"), parsing.threads(threads), progress)
     imported = import_network(model, frame_between(a, b), select, progress)
-    head = imported.network.head
-    if head.regressor and asked.levels is None and asked.rule == "highest":
-        known = names_for(names, head)
+    meaning = imported.network.meaning
+    if meaning.regressor and asked.levels is None and asked.rule == "highest":
+        known = names_for(names, meaning)
         return replace(_checked_line(imported, effort), changes=(), first=None, names=known)
-    step = rules.rule_for(head, imported.samples, asked)
-    known = names_for(names, step.head if step else head)
+    step = rules.rule_for(meaning, imported.samples, asked)
+    known = names_for(names, step.meaning if step else meaning)
     line = _checked_line(imported, effort)
     if step:  # the values stay the model's own, and a second pass over the scores finds the classes
         scored = _checked_line(step.on_network(imported), effort)
-        line = replace(line, changes=scored.changes, first=scored.first, head=step.head)
+        line = replace(line, changes=scored.changes, first=scored.first, meaning=step.meaning)
     return replace(line, names=known)
 
 
@@ -97,7 +97,7 @@ def _checked_line(imported: Imported, effort: Effort) -> "LineSkeleton":
             if len(line.knots) - 1 > effort.max_pieces:
                 raise _too_many(effort.max_pieces)
             checks.check_values(line.evaluate(at), _interpolate(at, line.knots, errors), samples)
-            return replace(line, values=network.head.unmask(line.values))
+            return replace(line, values=network.meaning.unmask(line.values))
     raise checks.disagreement(wrong)
 
 
@@ -116,10 +116,10 @@ def _line_of(rows: Floats, network: Network) -> tuple["LineSkeleton", Floats]:
     changes = zip(
         t[turns].tolist(), labels[turns - 1].tolist(), labels[turns].tolist(), strict=True
     )
-    layers, head = layers[knots], network.head
+    layers, meaning = layers[knots], network.meaning
     layers[layers >= 0] = network.layers_of(layers[layers >= 0])
     line = LineSkeleton(
-        t[knots], values, layers, tuple(changes), head.logits_of, int(labels[0]), head
+        t[knots], values, layers, tuple(changes), meaning.logits_of, int(labels[0]), meaning
     )
     return line, errors
 
@@ -161,7 +161,7 @@ def _in_stretches(
     count = int(np.clip(network.neurons // _NEURONS_A_STRETCH, 1, _MOST_STRETCHES))
     ends, limit = np.linspace(-1, 1, count + 1), effort.max_pieces
     ends[1:-1] += spread(count + 3, 1)[4:, 0] / (8 * count)  # so that no crease lies on one
-    most = 2 * limit + network.head.classes + count  # a change of class is a step too
+    most = 2 * limit + network.meaning.classes + count  # a change of class is a step too
 
     with Walkers(new_state, min(effort.threads, count), effort.progress) as walkers:
 
@@ -186,7 +186,7 @@ def _in_stretches(
 
 
 def _interpolate(t: Floats, knots: Floats, values: Floats) -> Floats:
-    return np.column_stack([np.interp(t, knots, own, np.nan, np.nan) for own in values.T])
+    return np.column_stack([np.interp(t, knots, column, np.nan, np.nan) for column in values.T])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -206,7 +206,7 @@ class LineSkeleton(Classified):
     logits_of: str | None
     #: The class up to the first change. Without levels, a regressor has None, and no changes.
     first: int | None
-    head: Head  # of the classes
+    meaning: Meaning  # of the classes
     #: The classes' names, if they are known.
     names: tuple[str, ...] | None = None
 
@@ -229,14 +229,14 @@ class LineSkeleton(Classified):
             winners, names = {}, self.names or [f"output {index}" for index in range(outputs)]
         else:
             winners = {0.0: self.first} | {t: after for t, _, after in self.changes}
-            names = class_names(self.names, self.head.classes)
-        style.add_remark(ax, self.head.reading)
+            names = class_names(self.names, self.meaning.classes)
+        style.add_remark(ax, self.meaning.reading)
         maps.draw_line(ax, self.knots, self.values, winners, names, banded=bool(self.levels))
         ax.set_ylabel("logit" if self.logits_of else "output")
         return ax
 
     def _contents(self) -> Contents:
-        header, arrays = setting_of(self.head, None, None, self.names)
+        header, arrays = setting_of(self.meaning, None, None, self.names)
         header |= {"changes": self.changes, "first": self.first}
         header["values_are_logits_of"] = self.logits_of
         return header, arrays | {"knots": self.knots, "values": self.values, "layers": self.layers}

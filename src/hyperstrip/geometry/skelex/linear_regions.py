@@ -81,9 +81,9 @@ class Tessellation:
     @cached_property
     def neighbours(self) -> Ints:
         """Shape (2, edges): the two tiles at each of the edges."""
-        own = self.tile_of_cell[self.mesh.cell_of_corner]
+        tile = self.tile_of_cell[self.mesh.cell_of_corner]
         other = self.mesh.across(self.tile_of_cell)
-        return np.stack([own, other])[:, other > own]
+        return np.stack([tile, other])[:, other > tile]
 
     def image_of(self, values: Floats) -> Floats:
         mesh, each = self.mesh, np.arange(len(self.mesh.corners))

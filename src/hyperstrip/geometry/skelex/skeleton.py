@@ -21,7 +21,7 @@ from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps, forks_among
 from hyperstrip.geometry.skelex.limits import all_cells
 from hyperstrip.geometry.skelex.linear_regions import Tessellation, join_cells, pixels, plot_tiles
 from hyperstrip.geometry.skelex.solid import Solid, solid_of
-from hyperstrip.geometry.storage import Contents, Result, setting_of
+from hyperstrip.geometry.storage import Contents, Map, setting_of
 from hyperstrip.read.importing import Imported, Model, Samples, import_network
 from hyperstrip.support import parsing
 from hyperstrip.support.arrays import Floats, Ints
@@ -75,7 +75,7 @@ def skelex(  # type: ignore[misc]
     threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
     limit = None if max_cells is None else parsing.count(max_cells, "max_cells")
     imported = import_network(model, frame_of(area, plane), select, progress)
-    known = names_for(names, imported.network.head)
+    known = names_for(names, imported.network.meaning)
     if area.sides == 3:
         return replace(solid_of(imported, area, limit, threads, progress), names=known)
     plane = plane_of_map(plane, imported.features, imported.unread)
@@ -93,12 +93,12 @@ def skeleton_of(
         forks, areas, centres = forks_among(forks, kept), areas[kept], centres[kept]
     values, errors = np.hsplit(values_at(mesh, area.from_unit(samples.points)), 2)
     checks.check_values(values, errors, samples)
-    maps = NetworkMaps(network.head, area, areas, network, centres, forks, progress)
+    maps = NetworkMaps(network.meaning, area, areas, network, centres, forks, progress)
     return Skeleton(area, mesh, maps, samples, network.layers_of(forks))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Skeleton(Result):
+class Skeleton(Map):
     """What :func:`skelex` returns."""
 
     domain: Box
@@ -128,7 +128,7 @@ class Skeleton(Result):
     @property
     def logits_of(self) -> str | None:
         """The name of the final softmax, sigmoid or tanh that was left off, if there was one."""
-        return self.maps.head.logits_of
+        return self.maps.meaning.logits_of
 
     @cached_property
     def cells(self) -> Tessellation:
@@ -149,11 +149,11 @@ class Skeleton(Result):
         """
         if self.forks is None:
             raise HyperstripError("this skeleton was saved without its layers; make it again")
-        own, other = self.cells.neighbours
-        layers = np.empty(len(own), np.int64)
+        one, other = self.cells.neighbours
+        layers = np.empty(len(one), np.int64)
         for layer in np.unique(self.forks)[::-1]:
             family = np.cumsum(self.forks <= layer)
-            layers[family[own] != family[other]] = layer
+            layers[family[one] != family[other]] = layer
         return layers
 
     def extremes(self) -> Floats:
@@ -168,7 +168,7 @@ class Skeleton(Result):
         [[0.0, 2.0], [1.0, 3.0]]
         """
         values = self.mesh.values[:, : self.outputs]
-        return self.maps.head.unmask(np.stack([values.min(0), values.max(0)])).T
+        return self.maps.meaning.unmask(np.stack([values.min(0), values.max(0)])).T
 
     def lipschitz(self) -> Floats:
         """Shape (outputs,): each output's steepest slope on the box, per unit of its coordinates.
@@ -194,7 +194,7 @@ class Skeleton(Result):
         array = as_points(points, self.plane)
         values, inside = np.full((len(array), self.outputs), np.nan), self.domain.contains(array)
         values[inside] = values_at(self.mesh, array[inside])[:, : self.outputs]
-        return self.maps.head.unmask(values)
+        return self.maps.meaning.unmask(values)
 
     def plot(
         self, output: int | None = None, *, by: str | None = None, ax: "Axes | None" = None
@@ -212,12 +212,12 @@ class Skeleton(Result):
         by = by if by is None else parsing.choice(by, "by", ("layer", "slope"))
         single = self.outputs == 1
         if isinstance(output, str):
-            output = position(output, "output", self.maps.head, None if single else self.names)
+            output = position(output, "output", self.maps.meaning, None if single else self.names)
         tiles = self.cells if by == "layer" and output is None else self.linear_regions(output)
         if by == "layer":
-            own, other = tiles.tile_of_cell[self.cells.neighbours]
-            layers, ax = self.edge_layers[own != other], maps.axes(ax)
-            maps.draw_layers(ax, self.cells.edges[own != other], layers)
+            one, other = tiles.tile_of_cell[self.cells.neighbours]
+            layers, ax = self.edge_layers[one != other], maps.axes(ax)
+            maps.draw_layers(ax, self.cells.edges[one != other], layers)
         elif len(tiles.outputs) == 1:
             ax = self._shade(tiles, by == "slope", ax)
         elif by == "slope":
@@ -233,7 +233,7 @@ class Skeleton(Result):
         from hyperstrip.plotting import maps
 
         (index,), single = tiles.outputs, self.outputs == 1
-        if index in self.maps.head.masked:
+        if index in self.maps.meaning.masked:
             raise HyperstripError(f"output {index} is masked: it is minus infinity everywhere")
         kind, ax = "logit" if self.logits_of else "output", maps.axes(ax)
         title = kind if single else f"{kind} {index}"
@@ -251,7 +251,7 @@ class Skeleton(Result):
 
     def _contents(self) -> Contents:
         mesh, maps, cells = self.mesh, self.maps, np.arange(len(self.mesh))
-        header, arrays = setting_of(maps.head, self.box, self.plane, self.names)
+        header, arrays = setting_of(maps.meaning, self.box, self.plane, self.names)
         arrays |= {"points": mesh.points, "values": mesh.values}
         arrays |= {"corners": mesh.corners, "offsets": mesh.offsets, "areas": maps.areas}
         arrays |= {} if self.forks is None else {"layers": self.forks}

@@ -14,7 +14,7 @@ from hyperstrip.geometry.mesh.polyhedra import Polyhedra, on_walls
 from hyperstrip.geometry.plane import as_points
 from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps
 from hyperstrip.geometry.skelex.limits import all_cells
-from hyperstrip.geometry.storage import Contents, Result, setting_of
+from hyperstrip.geometry.storage import Contents, Map, setting_of
 from hyperstrip.read.importing import Imported, Samples
 from hyperstrip.support.arrays import Floats
 
@@ -32,7 +32,7 @@ def solid_of(
     checks.check_volumes(volumes)
     values, errors = np.hsplit(_values_at(mesh, imported.samples.points), 2)
     checks.check_values(values, errors, imported.samples)
-    maps = NetworkMaps(network.head, box, volumes.clip(0), network, centres, forks, progress)
+    maps = NetworkMaps(network.meaning, box, volumes.clip(0), network, centres, forks, progress)
     return Solid(mesh, Cells(maps), imported.samples, imported.features)
 
 
@@ -69,7 +69,7 @@ class Cells:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Solid(Result):
+class Solid(Map):
     """What :func:`skelex` returns for a box of three sides."""
 
     mesh: Polyhedra  # in the unit cube; its values are the outputs, and then their errors
@@ -94,12 +94,12 @@ class Solid(Result):
     @property
     def outputs(self) -> int:
         """The number of membership functions."""
-        return self.cells.maps.head.outputs
+        return self.cells.maps.meaning.outputs
 
     @property
     def logits_of(self) -> str | None:
         """The name of the final softmax, sigmoid or tanh that was left off, if there was one."""
-        return self.cells.maps.head.logits_of
+        return self.cells.maps.meaning.logits_of
 
     def evaluate(self, points: ArrayLike) -> Floats:
         """Shape (n, outputs), read off the cells with no forward pass; NaN outside the box."""
@@ -108,7 +108,7 @@ class Solid(Result):
         values, inside = np.full((len(array), self.outputs), np.nan), maps.box.contains(array)
         unit = (2 * (array[inside] - maps.box.low) / (maps.box.high - maps.box.low) - 1).clip(-1, 1)
         values[inside] = _values_at(self.mesh, unit)[:, : self.outputs]
-        return maps.head.unmask(values)
+        return maps.meaning.unmask(values)
 
     def plot(self, *, ax: Any = None) -> Any:
         """Draw the cells on the box's walls, on new 3-D axes unless ``ax`` is given."""
@@ -122,7 +122,7 @@ class Solid(Result):
 
     def _contents(self) -> Contents:
         maps, mesh = self.cells.maps, self.mesh
-        header, arrays = setting_of(maps.head, self.box, None, self.names)
+        header, arrays = setting_of(maps.meaning, self.box, None, self.names)
         arrays |= {
             name: vars(mesh)[name] for name in ("points", "values", "corners", "offsets", "faces")
         }

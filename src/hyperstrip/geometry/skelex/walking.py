@@ -78,14 +78,16 @@ def _winner(program: Any, cell: Any, slack: float) -> int:
 
 
 @inner
-def _next_event(program: Any, cell: Any, own: int, other: int, horizon: float) -> tuple[float, int]:
+def _next_event(
+    program: Any, cell: Any, leader: int, other: int, horizon: float
+) -> tuple[float, int]:
     """How far ahead a neuron switches, and which; or where a third class catches up with `own`.
 
     It is the horizon if neither happens clearly before it.
     """
     x, y, best, found = cell.pose[HEADING_X], cell.pose[HEADING_Y], horizon, _HORIZON
     for label in range(len(program.classes)):
-        value, dx, dy, error = _lead(program, cell, label, own)
+        value, dx, dy, error = _lead(program, cell, label, leader)
         rate = dx * x + dy * y
         catches_up = label != other and rate > error and value + rate * horizon > error
         if catches_up and -value < best * rate:
@@ -157,9 +159,9 @@ def line(program: Any, cell: Any, start: Any, length: float, most: int, tally: A
     rows, count, gone, stalls = np.empty((64, SCORES + 2 * classes)), 0, 0.0, 0
     jump(program, cell, start[X], start[Y], x, y)
     while True:
-        own, neuron = _winner(program, cell, 0.0), _first_crease(program, cell, x, y)[0]
+        leader, neuron = _winner(program, cell, 0.0), _first_crease(program, cell, x, y)[0]
         rows = _grown(rows, count)
-        rows[count, DISTANCE], rows[count, CLASS] = gone, own
+        rows[count, DISTANCE], rows[count, CLASS] = gone, leader
         rows[count, SWITCHING_LAYER] = program.neurons[LAYER, neuron] if neuron >= 0 else -1
         for label in range(classes):
             value, _, _, error = read(cell, program.classes[label])
@@ -167,7 +169,7 @@ def line(program: Any, cell: Any, start: Any, length: float, most: int, tally: A
         count += 1
         if gone == length or count > most or tally[STOP] or stalls > _MOST_STALLS:
             return rows[:count]
-        distance, event = _next_event(program, cell, own, own, length - gone)
+        distance, event = _next_event(program, cell, leader, leader, length - gone)
         before, gone = gone, length if event == _HORIZON else gone + distance
         stalls, tally[STEPS] = 0 if gone > before else stalls + 1, tally[STEPS] + 1
         cell.pose[X], cell.pose[Y] = start[X] + gone * x, start[Y] + gone * y
@@ -182,11 +184,11 @@ def _edges_around(program: Any, cell: Any, slack: float) -> Any:
     edges, count = np.empty((4, 6)), 0
     x, y, angle = math.cos(0.7391), math.sin(0.7391), 0.0  # a direction of no special kind
     _face(program, cell, x, y)
-    first = own = _winner(program, cell, slack)
+    first = leader = _winner(program, cell, slack)
     for _ in range(_MOST_TURNS):
         _, to_x, to_y = _first_crease(program, cell, x, y)
         for label in range(len(program.classes)):
-            value, dx, dy, error = _lead(program, cell, label, own)
+            value, dx, dy, error = _lead(program, cell, label, leader)
             if (
                 abs(value) <= error + slack
                 and dx * to_x + dy * to_y > error
@@ -195,13 +197,13 @@ def _edges_around(program: Any, cell: Any, slack: float) -> Any:
                 to_x, to_y = dy / math.hypot(dx, dy), -dx / math.hypot(dx, dy)
         angle += math.atan2(x * to_y - y * to_x, x * to_x + y * to_y)
         if angle >= 2 * math.pi:
-            return edges[: count if own == first else 0]
+            return edges[: count if leader == first else 0]
         x, y = to_x, to_y
         _face(program, cell, x, y)
-        before, own = own, _winner(program, cell, slack)
-        if own != before:
+        before, leader = leader, _winner(program, cell, slack)
+        if leader != before:
             edges = _grown(edges, count)
-            _write(edges, count, cell, own, before)
+            _write(edges, count, cell, leader, before)
             count += 1
     return edges[:0]
 

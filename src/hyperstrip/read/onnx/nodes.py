@@ -159,7 +159,7 @@ class Node:
             if attribute.name == "value":
                 attribute.f = 0
         entries, numbers = torch.cat(parts), Reference(proto, self.opset, feed)(feed)
-        return [entries.take(torch.from_numpy(own.astype(np.int64))) for own in numbers]
+        return [entries.take(torch.from_numpy(places.astype(np.int64))) for places in numbers]
 
     def _resample(self, inputs: list[Value]) -> Tensor:
         x, *settings = inputs
@@ -170,7 +170,7 @@ class Node:
 
         def apply(batch: Floats) -> Floats:
             feeds = (feed | {proto.input[0]: one} for one in batch.astype(np.float32))
-            return np.stack([reference(own)[0] for own in feeds]).astype(np.float64)
+            return np.stack([reference(feed)[0] for feed in feeds]).astype(np.float64)
 
         for axis, matrix in enumerate(windows.axis_matrices(apply, x.shape)):
             if not np.array_equal(matrix, np.eye(x.shape[axis])):
