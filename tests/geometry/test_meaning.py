@@ -210,7 +210,7 @@ def test_a_file_holds_no_value_that_the_model_never_read(form, tmp_path):
     plane = hs.Plane.of_features(row, 0, 1)
     for make in (hs.skelex, hs.boundex):
         loaded = reopened(make(model, BOX, plane=plane), tmp_path)
-        arrays = dict(np.load(tmp_path / "map.npz"))
+        arrays = dict(np.load(tmp_path / "result.map"))
         assert b"Ada" not in bytes(arrays["header"]) and 8675309.25 not in arrays["plane"]
         np.testing.assert_equal(loaded.plane.embed([50, 9]), [[50, 9, 31.5, np.nan, np.nan]])
     assert plane.embed([50, 9])[0, 3] == "Ada Byron"

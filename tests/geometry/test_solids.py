@@ -109,7 +109,7 @@ def test_values_and_surfaces_on_every_route(kind, seed, monkeypatch):
     grid = [*itertools.product(*(np.linspace(*side, 7) for side in box))]
     points = np.vstack([sample(box), grid])
     assert solid.evaluate(points) == pytest.approx(forward(model, points), abs=1e-9)
-    centres = solid.cells.maps.box.from_unit(solid.cells.maps.centres)
+    centres = solid.maps.box.from_unit(solid.maps.centres)
     values = solid.cells.affine @ np.column_stack([centres, np.ones(len(centres))])[..., None]
     assert values[..., 0] == pytest.approx(forward(model, centres), abs=1e-9)
 

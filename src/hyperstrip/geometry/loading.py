@@ -23,7 +23,7 @@ from hyperstrip.geometry.plane import Plane
 from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps, StoredMaps
 from hyperstrip.geometry.skelex.line import LineSkeleton
 from hyperstrip.geometry.skelex.skeleton import Skeleton
-from hyperstrip.geometry.skelex.solid import Cells, Solid
+from hyperstrip.geometry.skelex.solid import Solid
 from hyperstrip.geometry.storage import opened, require
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Bend, Levels, Linear, Meaning, Network, Step
@@ -145,8 +145,8 @@ class _Reader:
     def skeleton(self) -> Skeleton:
         mesh = self.mesh(2)
         maps = self.maps(Box.of(self.header["box"]), self.array("areas", len(mesh)))
-        settings = self.layers(len(mesh)), self.plane(), self.names(maps.meaning.outputs)
-        return Skeleton(maps.box, mesh, maps, self.samples(2), *settings)
+        layers, names = self.layers(len(mesh)), self.names(maps.meaning.outputs)
+        return Skeleton(mesh, maps, self.samples(2), layers, self.plane(), names=names)
 
     def cube(self) -> tuple[Box, tuple[str, ...] | None]:
         box, features = Box.of(self.header["box"], solid=True), self.header["features"]
@@ -158,7 +158,7 @@ class _Reader:
         mesh = Polyhedra(**vars(rings), faces=self.ranges("faces", len(rings)))
         channels = self.array("maps", len(mesh), 4, meaning.outputs)
         maps = StoredMaps(meaning, box, mesh.moments()[0].clip(0), channels, np.empty(0))
-        return Solid(mesh, Cells(maps), self.samples(3), features, self.names(meaning.outputs))
+        return Solid(mesh, maps, self.samples(3), features, names=self.names(meaning.outputs))
 
     def surface(self) -> Surface:
         meaning, (box, features) = self.meaning(), self.cube()

@@ -118,8 +118,8 @@ def _place_of(
         if paired:
             return 1
         raise HyperstripError(
-            f"the model has {meaning.outputs} outputs. Say which one the levels divide, such as the "
-            "first with of=0 (--of 0)."
+            f"the model has {meaning.outputs} outputs. Say which one the levels divide, such as "
+            "the first with of=0 (--of 0)."
         )
     place = position(of, "of", meaning, names)
     if meaning.outputs > 1 or place == 1 or spells(meaning.labels, of) or spells(names, of):

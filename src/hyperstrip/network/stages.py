@@ -23,7 +23,9 @@ from hyperstrip.network.vectors import LANES, multiplier
 from hyperstrip.support.arrays import Floats, Ints
 from hyperstrip.support.compiling import compiled, inner, trailing_zeros
 
-_NONE = np.empty((0, 0))
+_NO_PLACES = np.empty((0, 0))
+#: `linear`'s last two arguments, for inputs that pass no bend. With None it would compile twice.
+_READ_AS_THEY_ARE = np.empty(0, np.int64), (np.empty((0, 0)),) * 3
 #: Is shown each node's number and new values, which it may change.
 Visitor = Callable[[int, Floats], None]
 #: What the last two channels are the errors of. A bend treats each kind in its own way.
@@ -84,13 +86,14 @@ class Stage:
             step = self.network.steps[node - 1]
             result = out if self.state == (node,) else np.empty((*shape, step.size))
             if isinstance(step, Bend):
-                at, kind = _NONE if places is None else places, errors.of if errors else OF_NOTHING
+                at = _NO_PLACES if places is None else places
+                kind = errors.of if errors else OF_NOTHING
                 bend(before, rows, step.function, at, kind, result)
             elif fused and node == self.nodes[1]:
                 linear(before, step.reads, step.packed, step.bias, result, rows, fused.function)
             else:
                 x = _join([values[source] for source in step.inputs])
-                linear(x, step.reads, step.packed, step.bias, result, rows[:0], (_NONE,) * 3)
+                linear(x, step.reads, step.packed, step.bias, result, *_READ_AS_THEY_ARE)
             if errors:
                 errors.add(node, result)
             values[node] = result

@@ -205,8 +205,9 @@ def _threshold(model: Any, predictor: Any) -> float:
         level = 0.5 if level == "auto" else level
         if _logits_of(predictor) is None or not 0 < level < 1:
             raise HyperstripError(
-                f"the {kind_of(outer)} cuts the probability of a {kind_of(predictor)} at {level:g}. "
-                "That can be mapped only between 0 and 1, for a probability that is a sigmoid."
+                f"the {kind_of(outer)} cuts the probability of a {kind_of(predictor)} at "
+                f"{level:g}. That can be mapped only between 0 and 1, for a probability that is a "
+                "sigmoid."
             )
         level = special.logit(level)
     level = 0.0 if level == "auto" else float(level)

@@ -79,12 +79,10 @@ def compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 compiled = compiler(fastmath={"contract"}, error_model="numpy")
+_INNER: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": False}
+_INNER |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 #: Without reference counting, which would cost more than a small loop. It cannot allocate.
 #: Only compiled code can call it.
-inner = njit(
-    fastmath={"contract"},
-    error_model="numpy",
-    _nrt=False,
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-)
+inner = njit(**_INNER)
+#: The same, for a step that takes so many arrays that a call would cost more than its work.
+inlined = njit(**_INNER, forceinline=True)

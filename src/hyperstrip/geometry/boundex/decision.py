@@ -111,9 +111,9 @@ def boundex(  # type: ignore[misc]
             raise HyperstripError(
                 "a skeleton has its box, plane and output already: leave them out"
             )
-        step = rules.rule_for(skeleton.cells.maps.meaning, skeleton.samples, asked, skeleton.names)
+        step = rules.rule_for(skeleton.maps.meaning, skeleton.samples, asked, skeleton.names)
         meaning, known = (
-            (step.meaning, step.names) if step else (skeleton.cells.maps.meaning, skeleton.names)
+            (step.meaning, step.names) if step else (skeleton.maps.meaning, skeleton.names)
         )
         known = known if names is None else names_for(names, meaning)
         if isinstance(skeleton, Solid):

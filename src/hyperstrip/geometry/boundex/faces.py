@@ -1,4 +1,4 @@
-"""BoundEx in a cube: cut cells until one class wins on each, and join the faces between classes."""
+"""BoundEx in a cube: find each piece's winner, and join the faces between classes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from hyperstrip.geometry import checks
-from hyperstrip.geometry.boundex.membership import with_all_classes
-from hyperstrip.geometry.mesh.cells import Mesh, concatenate
+from hyperstrip.geometry.boundex.contest import (
+    batch_size,
+    clear_winners,
+    contest,
+    unanimous,
+    with_all_classes,
+)
+from hyperstrip.geometry.mesh.cells import Mesh, concatenate, distinct
 from hyperstrip.geometry.mesh.polyhedra import Polyhedra, on_walls, walls_at
-from hyperstrip.geometry.skelex.activation_regions import cut_cells
 from hyperstrip.geometry.skelex.solid import LARGEST_MISS
 from hyperstrip.read.importing import Samples
 from hyperstrip.support.arrays import Floats, Ints
-
-#: Where two scores lie within this many times their errors, a boundary may run.
-_CLOSE = 8
-#: The columns of a contest: the challenger's lead, the best score so far, and then all scores.
-_MARGIN, _BEST, _SCORES = range(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ def digest(cells: Polyhedra, labels: Ints, samples: Samples, scored: bool) -> Di
     found = np.where(misses <= LARGEST_MISS, labels[owners], -1)
     rings, close = replace(cells.rings, values=cells.values[:, :0]), np.zeros(cells.faces[-1], bool)
     if scored:
-        tied = _clear_winners(cells.values) < 0
+        tied = clear_winners(cells.values) < 0
         close = np.logical_and.reduceat(tied[cells.corners], cells.offsets[:-1]) & ~on_walls(rings)
     behind = np.repeat(labels, np.diff(cells.faces))[close]
     sums: Any = np.bincount(labels.clip(0), volumes, classes)
@@ -52,12 +52,11 @@ def digest(cells: Polyhedra, labels: Ints, samples: Samples, scored: bool) -> Di
 def decide(cells: Polyhedra, samples: Samples) -> Digest:
     """The cells' values are the outputs, and then their errors."""
     cells = with_all_classes(cells)
-    winners = _clear_winners(cells.values)[cells.corners]
-    least, most = (f.reduceat(winners, cells.starts[:-1]) for f in (np.minimum, np.maximum))
-    labels = np.where(least == most, least, -1)
+    labels = unanimous(clear_winners(cells.values), cells.corners, cells.starts)
     parts = [digest(cells, labels, samples, scored=False)]
-    if (labels < 0).any():
-        parts.append(digest(*_contest(cells.select(labels < 0)), samples, scored=True))
+    contested, size = cells.select(labels < 0), batch_size(cells.values.shape[1] // 2)
+    for first in range(0, len(contested), size):
+        parts.append(digest(*contest(contested.batch(first, size)), samples, scored=True))
     return joined(parts)
 
 
@@ -69,42 +68,6 @@ def joined(parts: Sequence[Digest]) -> Digest:
         concatenate([part.faces for part in parts]),
         np.concatenate([part.labels for part in parts]),
     )
-
-
-def _clear_winners(values: Floats) -> Ints:
-    """For each vertex, the class that leads by much more than rounding, or -1."""
-    scores, errors = np.hsplit(values, 2)
-    best = scores.argmax(1)
-    floor = (scores - _CLOSE * errors)[np.arange(len(best)), best, None]
-    return np.where((scores + _CLOSE * errors >= floor).sum(1) > 1, -1, best)
-
-
-def _contest(cells: Polyhedra) -> tuple[Polyhedra, Ints]:
-    """Each class in turn takes what it wins from the best so far by more than rounding."""
-    scores, errors = np.hsplit(cells.values, 2)
-    state = np.stack([scores, errors, 0 * errors], 1)[..., [0, 0, *range(scores.shape[1])]]
-    labels = np.zeros(len(cells), np.int64)
-    for label in range(1, scores.shape[1]):
-        state[..., _MARGIN] = state[..., _SCORES + label] + state[..., _BEST] * [-1, 1, 0]
-        if not (state[:, 0, _MARGIN] > state[:, 1, _MARGIN]).any():
-            continue
-        cells, parents = _cut_at_zero(replace(cells, values=state.reshape(len(state), -1)))
-        state = cells.values.reshape(len(cells.values), 3, -1)
-        ahead = state[:, 0, _MARGIN] > 0
-        wins = np.logical_or.reduceat(ahead[cells.corners], cells.starts[:-1])
-        labels = np.where(wins, label, labels[parents])
-        state[ahead, :, _BEST] = state[ahead, :, _SCORES + label]
-    return replace(cells, values=state[:, :2, _SCORES:].reshape(len(state), -1)), labels
-
-
-def _cut_at_zero(cells: Polyhedra) -> tuple[Polyhedra, Ints]:
-    """Cut where the first column is zero. Each edge gets one new vertex at most."""
-    room = (0, len(cells.corners) + len(cells.offsets)), (0, 0)
-    roomy = replace(cells, points=np.pad(cells.points, room), values=np.pad(cells.values, room))
-    pieces, parents, finished, doubt = cut_cells(roomy, len(cells.points), np.zeros((1, 1)), None)
-    if doubt or finished < len(pieces):
-        raise checks.lost_boundary()
-    return pieces.select(np.ones(len(pieces), bool)), parents
 
 
 def triangulate(whole: Digest) -> tuple[Floats, Ints, Ints]:
@@ -131,15 +94,6 @@ def triangulate(whole: Digest) -> tuple[Floats, Ints, Ints]:
     )
     _check_closed(faces, sides[face])
     return faces.points, triangles[fan], sides[face[fan]]
-
-
-def distinct(points: Floats) -> tuple[Floats, Ints]:
-    """The different points, and each one's place among them. np.unique is slower on rows."""
-    order = np.lexsort(points.T)
-    new = np.append(True, np.diff(points[order], axis=0).any(1))[: len(points)]
-    places = np.empty(len(points), np.int64)
-    places[order] = np.cumsum(new) - 1
-    return points[order[new]], places
 
 
 def _check_closed(faces: Mesh, sides: Ints) -> None:

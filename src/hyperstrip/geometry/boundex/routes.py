@@ -6,12 +6,14 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import shapely
+
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry import checks
 from hyperstrip.geometry.boundex.following import follow_boundary
 from hyperstrip.geometry.boundex.margins import margins_of_cells, margins_of_walk
 from hyperstrip.geometry.boundex.membership import Partition, partition_of
-from hyperstrip.geometry.boundex.nearest import Margins, segments_of
+from hyperstrip.geometry.boundex.nearest import Margins
 from hyperstrip.geometry.boundex.proof import OutOfReach, Proof, Prover
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.effort import MAX_PIECES, Effort, too_many
@@ -43,11 +45,12 @@ class Found(NamedTuple):
 
 def from_skeleton(skeleton: Skeleton, rule: Rule | None, effort: Effort) -> Found:
     if rule:
-        maps = ScoreMaps(rule.meaning, skeleton.domain, skeleton.maps.areas, skeleton.maps, rule)
+        maps = ScoreMaps(rule.meaning, skeleton.maps.box, skeleton.maps.areas, skeleton.maps, rule)
         mesh, samples = rule.on_mesh(skeleton.mesh), rule.on_samples(skeleton.samples)
         skeleton = replace(skeleton, mesh=mesh, maps=maps, samples=samples)
     partition = partition_of(skeleton)
-    if len(segments_of(partition.boundary)) > effort.max_pieces:
+    lines = partition.boundary
+    if shapely.get_num_coordinates(lines) - shapely.get_num_geometries(lines) > effort.max_pieces:
         raise too_many(effort.max_pieces, "boundary", "Choose a smaller box")
     return Found(partition, partial(margins_of_cells, skeleton.mesh, skeleton.maps, partition))
 

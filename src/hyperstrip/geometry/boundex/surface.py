@@ -17,6 +17,7 @@ from hyperstrip.geometry.classes import class_names, markers_for, position
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.effort import Effort, too_many
 from hyperstrip.geometry.features import in_order
+from hyperstrip.geometry.mesh.cells import distinct
 from hyperstrip.geometry.mesh.polyhedra import Polyhedra
 from hyperstrip.geometry.plane import as_points
 from hyperstrip.geometry.rules import Rule
@@ -39,13 +40,12 @@ _BATCH, _CHECKED_TRIANGLES = 5000, 64
 
 
 def surface_of_solid(solid: Solid, rule: Rule | None, effort: Effort) -> "Surface":
-    mesh, maps = solid.mesh, solid.cells.maps
+    mesh, maps = solid.mesh, solid.maps
     samples = rule.on_samples(solid.samples) if rule else solid.samples
     checks.check_gaps(samples)
 
     def decide(first: int) -> faces.Digest:
-        cells = mesh.part(first, min(first + _BATCH, len(mesh)))
-        cells = cells.select(np.ones(len(cells), bool))
+        cells = mesh.batch(first, _BATCH)
         return faces.decide(rule.on_mesh(cells) if rule else cells, samples)
 
     with ExitStack() as stack:
@@ -113,7 +113,7 @@ def _surface(
         few = slice(None, None, 1 + len(triangles) // _CHECKED_TRIANGLES)
         _check_ties(network, points[triangles[few]].mean(1), sides[few], samples)
     # Far from the origin, two vertices can round to one.
-    points, vertex = faces.distinct(box.from_unit(points))
+    points, vertex = distinct(box.from_unit(points))
     triangles = vertex[triangles]
     kept = (triangles != np.roll(triangles, 1, axis=1)).all(1)
     volumes = {

@@ -28,6 +28,11 @@ class Mesh:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    @property
+    def starts(self) -> Ints:
+        """Cell i has the corners starts[i] : starts[i + 1]."""
+        return self.offsets
+
     @cached_property
     def cell_of_corner(self) -> Ints:
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
@@ -67,6 +72,11 @@ class Mesh:
             self, corners=corners, offsets=self.offsets[first : stop + 1] - self.offsets[first]
         )
 
+    def batch(self, first: int, size: int) -> Any:
+        """Up to so many cells from this one on, with only the vertices that they use."""
+        part = self.part(first, min(first + size, len(self)))
+        return part.select(np.ones(len(part), bool))
+
     @property
     def size(self) -> float:
         return moments(self.points, self.corners, self.offsets)[0].sum()
@@ -90,17 +100,20 @@ class Mesh:
         merge by topology: it computes no intersection, so it cannot invent a hole.
         """
         segments = self.segments(edges)
-        label_left_of = dict(
-            zip(map(bytes, segments + 0.0), labels[self.cell_of_corner[edges]], strict=True)
-        )
+        left = labels[self.cell_of_corner[edges]].tolist()
+        label_left_of = dict(zip(_as_keys(segments), left, strict=True))
         once = (self.twins[edges] < edges) | ~np.isin(self.twins[edges], edges)
         faces = shapely.get_parts(shapely.polygonize(shapely.linestrings(segments[once])))
         faces = shapely.orient_polygons(faces)
         sizes = shapely.get_num_coordinates(faces)
         first = (np.cumsum(sizes) - sizes)[:, None] + [0, 1]
-        first_edges = shapely.get_coordinates(faces)[first] + 0.0
-        found = np.array([label_left_of.get(bytes(edge), -1) for edge in first_edges], np.int64)
+        first_edges = shapely.get_coordinates(faces)[first]
+        found = np.array([label_left_of.get(edge, -1) for edge in _as_keys(first_edges)], np.int64)
         return faces[found >= 0], found[found >= 0]
+
+
+def _as_keys(segments: Floats) -> list[bytes]:
+    return (segments + 0.0).reshape(-1, 4).view("V32").ravel().tolist()
 
 
 AnyMesh = TypeVar("AnyMesh", bound=Mesh)
@@ -118,6 +131,15 @@ def concatenate(meshes: Sequence[Mesh]) -> Mesh:
         ring += len(mesh)
     points = np.concatenate([mesh.points for mesh in meshes])
     return Mesh(points, np.concatenate([mesh.values for mesh in meshes]), corners, offsets)
+
+
+def distinct(points: Floats) -> tuple[Floats, Ints]:
+    """The different points, and each one's place among them. np.unique is slower on rows."""
+    order = np.lexsort(points.T)
+    new = np.append(True, np.diff(points[order], axis=0).any(1))[: len(points)]
+    places = np.empty(len(points), np.int64)
+    places[order] = np.cumsum(new) - 1
+    return points[order[new]], places
 
 
 _u = np.uint64  # unsigned indices need no wrap-around check

@@ -50,7 +50,6 @@ class Polyhedra(Mesh):
 
     @property
     def starts(self) -> Ints:
-        """Cell i has the corners starts[i] : starts[i + 1]."""
         return self.offsets[self.faces]
 
     def part(self, first: int, stop: int) -> "Polyhedra":

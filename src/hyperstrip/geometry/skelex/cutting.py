@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hyperstrip.support.compiling import compiled, inner, trailing_zeros
+from hyperstrip.support.compiling import compiled, inlined, inner, trailing_zeros
 
 _u = np.uint64  # unsigned indices need no wrap-around check, so their loops vectorise
 _NEWEST, _OLDER, _FAR_END = range(3)
@@ -75,7 +75,7 @@ def side_of(sides: Any, vertex: int, bit: int) -> int:
 
 
 @inner
-def vertex_on_edge(splits: Any, low: int, high: int, unused: int) -> int:
+def _vertex_on_edge(splits: Any, low: int, high: int, unused: int) -> int:
     """The vertex that a neighbour has made on this edge. If there is none, `unused` is entered.
 
     splits starts as (3, vertices) of -1. It links, for each vertex, those made on its edges.
@@ -88,6 +88,46 @@ def vertex_on_edge(splits: Any, low: int, high: int, unused: int) -> int:
     splits[_OLDER, unused], splits[_FAR_END, unused] = splits[_NEWEST, low], high
     splits[_NEWEST, low] = unused
     return unused
+
+
+@inlined
+def cut_ring(
+    stack: Any,
+    start: int,
+    end: int,
+    bit: int,
+    vertices: Any,
+    used: int,
+    bend: Any,
+    ring: Any,
+    signs: Any,
+) -> tuple[int, int, bool]:
+    """Copy stack[start:end] to `ring`, with a vertex wherever an edge crosses this bit's crease.
+
+    `signs` gets each one's side. Returns their number, the vertices now used, and any doubt.
+    """
+    (points, values, sides, splits), (breakpoints, bounds, local) = vertices, bend
+    bits = 64 * ((breakpoints.shape[1] + 63) // 64)  # for each breakpoint
+    neuron = bit % bits
+    point = breakpoints[bit // bits, neuron]
+    size, doubt, a = 0, False, stack[end - 1]
+    before = side_of(sides, a, bit)
+    for k in range(start, end):
+        b = stack[k]
+        side = side_of(sides, b, bit)
+        if side * before < 0:
+            low, high = (a, b) if side > 0 else (b, a)
+            vertex = _vertex_on_edge(splits, low, high, used)
+            if vertex == used:
+                used += 1
+                _interpolate(points, values, low, high, neuron, point, vertex)
+                doubt |= mark_sides(values, vertex, breakpoints, bounds, sides, local)
+            ring[size], signs[size] = vertex, 0
+            size += 1
+        ring[size], signs[size] = b, side
+        size += 1
+        a, before = b, side
+    return size, used, doubt
 
 
 @inner
@@ -132,6 +172,7 @@ def cut(
     out_corners, out_offsets = np.empty(room, np.int64), np.zeros(room // 3 + 2, np.int64)
     parents = np.empty(room // 3 + 1, np.int64)
     splits = np.full((3, capacity), -1, np.int64)
+    vertices, bend = (points, values, sides, splits), (breakpoints, bounds, local)
     total, made, finished = len(corners), 0, -1
 
     for parent in range(len(offsets) - 1):
@@ -152,24 +193,8 @@ def cut(
                 made, top = made + 1, start
                 continue
 
-            neuron = bit % (64 * words)
-            point = breakpoints[bit // (64 * words), neuron]
-            size, a = 0, stack[top - 1]
-            for k in range(start, top):
-                b = stack[k]
-                side = side_of(sides, b, bit)
-                if side * side_of(sides, a, bit) < 0:
-                    low, high = (a, b) if side > 0 else (b, a)
-                    vertex = vertex_on_edge(splits, low, high, used)
-                    if vertex == used:
-                        used += 1
-                        interpolate(points, values, low, high, neuron, point, vertex)
-                        doubt |= mark_sides(values, vertex, breakpoints, bounds, sides, local)
-                    ring[size], signs[size] = vertex, 0
-                    size += 1
-                ring[size], signs[size], a = b, side, b
-                size += 1
-
+            size, used, near = cut_ring(stack, start, top, bit, vertices, used, bend, ring, signs)
+            doubt |= near
             first, last = chord(signs, size)
             top, total = start, total + size + 2 - count
             for begin, end in ((first, last), (last, first + size)):
@@ -190,7 +215,7 @@ def cut(
 
 
 @inner
-def interpolate(
+def _interpolate(
     points: Any, values: Any, low: int, high: int, neuron: int, point: float, new: int
 ) -> None:
     """Put a vertex where the neuron reaches the breakpoint on the edge from low to high."""

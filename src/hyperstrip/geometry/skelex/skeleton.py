@@ -17,12 +17,13 @@ from hyperstrip.geometry.mesh.cells import Mesh
 from hyperstrip.geometry.mesh.repair import repair
 from hyperstrip.geometry.mesh.sampling import values_at
 from hyperstrip.geometry.plane import Plane, as_points, plane_of_map
-from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps, forks_among
+from hyperstrip.geometry.skelex.affine import NetworkMaps, forks_among
+from hyperstrip.geometry.skelex.functions import MembershipFunctions
 from hyperstrip.geometry.skelex.limits import all_cells
 from hyperstrip.geometry.skelex.linear_regions import Tessellation, join_cells, pixels, plot_tiles
 from hyperstrip.geometry.skelex.solid import Solid, solid_of
-from hyperstrip.geometry.storage import Contents, Map, setting_of
-from hyperstrip.read.importing import Imported, Model, Samples, import_network
+from hyperstrip.geometry.storage import Contents
+from hyperstrip.read.importing import Imported, Model, import_network
 from hyperstrip.support import parsing
 from hyperstrip.support.arrays import Floats, Ints
 
@@ -94,41 +95,17 @@ def skeleton_of(
     values, errors = np.hsplit(values_at(mesh, area.from_unit(samples.points)), 2)
     checks.check_values(values, errors, samples)
     maps = NetworkMaps(network.meaning, area, areas, network, centres, forks, progress)
-    return Skeleton(area, mesh, maps, samples, network.layers_of(forks))
+    return Skeleton(mesh, maps, samples, network.layers_of(forks))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Skeleton(Map):
+class Skeleton(MembershipFunctions):
     """What :func:`skelex` returns."""
 
-    domain: Box
-    mesh: Mesh  # its values are the outputs, and then their errors
-    maps: CellMaps
-    samples: Samples
+    mesh: Mesh
     forks: Ints | None  # the model's first bend at which each cell parts from the one before it
     #: The plane that the box lies on, if there is one.
     plane: Plane | None = None
-    #: The classes' names, if they are known.
-    names: tuple[str, ...] | None = None
-
-    def __repr__(self) -> str:
-        what = f"logits before {self.logits_of}" if self.logits_of else "outputs"
-        return f"<Skeleton of {self.outputs} {what}: {len(self.mesh):,} cells on {self.box}>"
-
-    @property
-    def box(self) -> tuple[tuple[float, float], tuple[float, float]]:
-        """``((x0, x1), (y0, y1))``."""
-        return self.domain.bounds
-
-    @property
-    def outputs(self) -> int:
-        """The number of membership functions."""
-        return self.mesh.values.shape[1] // 2
-
-    @property
-    def logits_of(self) -> str | None:
-        """The name of the final softmax, sigmoid or tanh that was left off, if there was one."""
-        return self.maps.meaning.logits_of
 
     @cached_property
     def cells(self) -> Tessellation:
@@ -189,12 +166,11 @@ class Skeleton(Map):
             outputs = range(index, index + 1)
         return join_cells(self.mesh, self.maps, outputs)
 
-    def evaluate(self, points: ArrayLike) -> Floats:
-        """Shape (n, outputs), read off the skeleton with no forward pass; NaN outside the box."""
-        array = as_points(points, self.plane)
-        values, inside = np.full((len(array), self.outputs), np.nan), self.domain.contains(array)
-        values[inside] = values_at(self.mesh, array[inside])[:, : self.outputs]
-        return self.maps.meaning.unmask(values)
+    def _coordinates(self, points: ArrayLike) -> Floats:
+        return as_points(points, self.plane)
+
+    def _values_at(self, points: Floats) -> Floats:
+        return values_at(self.mesh, points)
 
     def plot(
         self, output: int | None = None, *, by: str | None = None, ax: "Axes | None" = None
@@ -250,11 +226,7 @@ class Skeleton(Map):
         return ax
 
     def _contents(self) -> Contents:
-        mesh, maps, cells = self.mesh, self.maps, np.arange(len(self.mesh))
-        header, arrays = setting_of(maps.meaning, self.box, self.plane, self.names)
-        arrays |= {"points": mesh.points, "values": mesh.values}
-        arrays |= {"corners": mesh.corners, "offsets": mesh.offsets, "areas": maps.areas}
-        arrays |= {} if self.forks is None else {"layers": self.forks}
-        arrays["maps"] = maps.on_unit_square(cells, errors=True)
-        arrays["float32_errors"] = maps.float32_errors(cells)
-        return header, arrays | {f"sample_{k}": array for k, array in vars(self.samples).items()}
+        header, arrays = self._cells_and_samples(self.plane, errors=True)
+        arrays["areas"] = self.maps.areas
+        arrays["float32_errors"] = self.maps.float32_errors(np.arange(len(self.mesh)))
+        return header, arrays | ({} if self.forks is None else {"layers": self.forks})

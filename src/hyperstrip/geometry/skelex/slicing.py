@@ -7,18 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from hyperstrip.geometry.skelex.cutting import (
-    chord,
-    first_crossing,
-    interpolate,
-    mark_sides,
-    side_of,
-    vertex_on_edge,
-)
-from hyperstrip.support.compiling import compiled, inner
+from hyperstrip.geometry.skelex.cutting import chord, cut_ring, first_crossing, mark_sides, side_of
+from hyperstrip.support.compiling import compiled, inlined, inner
 
 #: The corners that are made room for with each new vertex. Within a batch it brings about 24.
 _CORNERS_A_VERTEX = 32
+#: In place of a number of edges: a neuron crosses one face twice.
+_BENT = -1
 
 
 @compiled
@@ -45,9 +40,12 @@ def cut(
     starts, parents = np.empty(room // 4, np.int64), np.empty(room // 4, np.int64)
     out_corners, out_offsets = np.empty(room, np.int32), np.empty(room // 4 + 1, np.int64)
     out_faces = np.empty(room // 4 + 1, np.int64)
-    out_offsets[0] = out_faces[0] = written = rings = made = 0
+    out_offsets[0] = out_faces[0] = rings = made = 0
     splits = np.full((3, capacity), -1, np.int32)
     finished = -1
+
+    vertices, bend = (points, values, sides, splits), (breakpoints, bounds, local)
+    scratch = above, below, ring, signs, rim
 
     for parent in range(len(faces) - 1):
         top, depth, starts[0] = 0, 1, 0
@@ -62,75 +60,102 @@ def cut(
             if bit >= 0 and (used + count // 2 > capacity or total + 3 * count > room):
                 bit, finished = -1, made
             if bit < 0:
-                for k in range(start, top):
-                    vertex = stack[np.uint64(k)]
-                    out_corners[np.uint64(written)] = vertex
-                    written += vertex != end_of_face
-                    out_offsets[np.uint64(rings + 1)] = written
-                    rings += vertex == end_of_face
+                rings = _write_faces(
+                    stack, start, top, end_of_face, out_corners, out_offsets, rings
+                )
                 out_faces[made + 1], parents[made] = rings, parent
                 made, top = made + 1, start
                 continue
 
-            neuron = bit % (64 * words)
-            point = breakpoints[bit // (64 * words), neuron]
-            uppers = lowers = edges = 0
-            begin = start
-            while begin < top:
-                end, highs, lows = begin, 0, 0
-                while stack[end] != end_of_face:
-                    side = side_of(sides, stack[end], bit)
-                    end, highs, lows = end + 1, highs + (side > 0), lows + (side < 0)
-                if not highs:
-                    lowers = _copy(stack, begin, end + 1, below, lowers)
-                elif not lows and highs >= end - begin - 1:
-                    uppers = _copy(stack, begin, end + 1, above, uppers)
-                else:
-                    size, a = 0, stack[end - 1]
-                    before = side_of(sides, a, bit)
-                    for k in range(begin, end):
-                        b = stack[k]
-                        side = side_of(sides, b, bit)
-                        if side * before < 0:
-                            low, high = (a, b) if side > 0 else (b, a)
-                            vertex = vertex_on_edge(splits, low, high, used)
-                            if vertex == used:
-                                used += 1
-                                interpolate(points, values, low, high, neuron, point, vertex)
-                                doubt |= mark_sides(
-                                    values, vertex, breakpoints, bounds, sides, local
-                                )
-                            ring[size], signs[size], size = vertex, 0, size + 1
-                        ring[size], signs[size], size = b, side, size + 1
-                        a, before = b, side
-                    first, last = chord(signs, size) if lows else (0, size - 1)
-                    for k in range(2 * size):  # so that no index has to wrap around
-                        ring[size + k], signs[size + k] = ring[k], signs[k]
-                    for k in range(first, last + 1):
-                        following = k + 1 if k < last else first
-                        if signs[k] == signs[following] == 0:
-                            edges = _add_to_rim(rim, edges, ring[k], ring[following])
-                    uppers = _copy(ring, first, last + 1, above, uppers)
-                    above[uppers], uppers = end_of_face, uppers + 1
-                    if lows:
-                        for k in range(last, first + size):
-                            if signs[k] > 0:
-                                return corners, offsets, faces, parents, 0, True
-                        lowers = _copy(ring, last, first + size + 1, below, lowers)
-                        below[lowers], lowers = end_of_face, lowers + 1
-                begin = end + 1
-
+            uppers, lowers, edges, used, near = _part_faces(
+                stack, start, top, bit, vertices, used, bend, scratch
+            )
+            if edges == _BENT:
+                return corners, offsets, faces, parents, 0, True
+            doubt |= near
             lid = _close(rim, edges, ring, end_of_face)
             starts[depth], top = start, _copy(above, 0, uppers, stack, start)
             for k in range(lid):  # backwards, with each end of a face after its corners
                 stack[top + k] = ring[lid - 2 - k] if k < lid - 1 else end_of_face
             starts[depth + 1] = top + lid
-            top = _copy(ring, 0, lid, stack, _copy(below, 0, lowers, stack, top + lid))
+            top = _copy(below, 0, lowers, stack, top + lid)
+            top = _copy(ring, 0, lid, stack, top)
             depth, total = depth + 2, total + top - start - count
 
     finished = made if finished < 0 else finished
-    cells = out_corners[:written], out_offsets[: rings + 1], out_faces[: made + 1]
+    cells = out_corners[: out_offsets[rings]], out_offsets[: rings + 1], out_faces[: made + 1]
     return cells[0], cells[1], cells[2], parents[:made], finished, doubt
+
+
+@inlined
+def _write_faces(
+    stack: Any, start: int, top: int, end_of_face: int, corners: Any, offsets: Any, rings: int
+) -> int:
+    """Add a finished cell's faces to the `rings` that there are, and return their new number."""
+    written = offsets[rings]
+    for k in range(start, top):
+        vertex = stack[np.uint64(k)]
+        corners[np.uint64(written)] = vertex
+        written += vertex != end_of_face
+        offsets[np.uint64(rings + 1)] = written
+        rings += vertex == end_of_face
+    return rings
+
+
+@inlined
+def _part_faces(
+    stack: Any, start: int, top: int, bit: int, vertices: Any, used: int, bend: Any, scratch: Any
+) -> tuple[int, int, int, int, bool]:
+    """Share a cell's faces between `above` and `below`, and list the opening's edges in `rim`.
+
+    Returns how far those three are filled, the vertices now used, and any doubt.
+    """
+    (above, below, ring, signs, rim), sides = scratch, vertices[2]
+    end_of_face, doubt = len(sides) - 1, False
+    uppers = lowers = edges = 0
+    while start < top:
+        end, highs, lows = start, 0, 0
+        while stack[end] != end_of_face:
+            side = side_of(sides, stack[end], bit)
+            end, highs, lows = end + 1, highs + (side > 0), lows + (side < 0)
+        if not highs:
+            lowers = _copy(stack, start, end + 1, below, lowers)
+        elif not lows and highs >= end - start - 1:
+            uppers = _copy(stack, start, end + 1, above, uppers)
+        else:
+            size, used, near = cut_ring(stack, start, end, bit, vertices, used, bend, ring, signs)
+            doubt |= near
+            first, last = chord(signs, size) if lows else (0, size - 1)
+            for k in range(2 * size):  # so that no index has to wrap around
+                ring[size + k], signs[size + k] = ring[k], signs[k]
+            edges = _extend_rim(rim, edges, ring, signs, first, last)
+            uppers = _copy(ring, first, last + 1, above, uppers)
+            above[uppers], uppers = end_of_face, uppers + 1
+            if lows:
+                if _any_above(signs, last, first + size):
+                    return uppers, lowers, _BENT, used, True
+                lowers = _copy(ring, last, first + size + 1, below, lowers)
+                below[lowers], lowers = end_of_face, lowers + 1
+        start = end + 1
+    return uppers, lowers, edges, used, doubt
+
+
+@inner
+def _any_above(signs: Any, start: int, end: int) -> bool:
+    found = False
+    for k in range(start, end):
+        found |= signs[k] > 0
+    return found
+
+
+@inlined
+def _extend_rim(rim: Any, edges: int, ring: Any, signs: Any, first: int, last: int) -> int:
+    """Add the edges of an upper face that lie in the crease."""
+    for k in range(first, last + 1):
+        following = k + 1 if k < last else first
+        if signs[k] == signs[following] == 0:
+            edges = _add_to_rim(rim, edges, ring[k], ring[following])
+    return edges
 
 
 @inner

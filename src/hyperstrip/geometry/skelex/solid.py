@@ -13,9 +13,10 @@ from hyperstrip.geometry.features import in_order
 from hyperstrip.geometry.mesh.polyhedra import Polyhedra, on_walls
 from hyperstrip.geometry.plane import as_points
 from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps
+from hyperstrip.geometry.skelex.functions import MembershipFunctions
 from hyperstrip.geometry.skelex.limits import all_cells
-from hyperstrip.geometry.storage import Contents, Map, setting_of
-from hyperstrip.read.importing import Imported, Samples
+from hyperstrip.geometry.storage import Contents
+from hyperstrip.read.importing import Imported
 from hyperstrip.support.arrays import Floats
 
 #: In the unit cube: how far the cells may miss a point that lies in it; and from where on it is
@@ -33,7 +34,7 @@ def solid_of(
     values, errors = np.hsplit(_values_at(mesh, imported.samples.points), 2)
     checks.check_values(values, errors, imported.samples)
     maps = NetworkMaps(network.meaning, box, volumes.clip(0), network, centres, forks, progress)
-    return Solid(mesh, Cells(maps), imported.samples, imported.features)
+    return Solid(mesh, maps, imported.samples, imported.features)
 
 
 def _values_at(mesh: Polyhedra, points: Floats) -> Floats:
@@ -69,46 +70,30 @@ class Cells:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Solid(Map):
+class Solid(MembershipFunctions):
     """What :func:`skelex` returns for a box of three sides."""
 
-    mesh: Polyhedra  # in the unit cube; its values are the outputs, and then their errors
-    #: The convex regions on which no neuron changes its piece. ``len`` counts them, ``volumes`` has
-    #: shape (cells,), and on cell i the outputs are ``affine[i] @ (x, y, z, 1)``.
-    cells: Cells
-    samples: Samples
+    mesh: Polyhedra  # in the unit cube
     #: The names of the three inputs, if the model knows them.
     features: tuple[str, ...] | None = None
-    #: The classes' names, if they are known.
-    names: tuple[str, ...] | None = None
 
-    def __repr__(self) -> str:
-        what = f"logits before {self.logits_of}" if self.logits_of else "outputs"
-        return f"<Solid of {self.outputs} {what}: {len(self.cells):,} cells on {self.box}>"
+    @cached_property
+    def cells(self) -> Cells:
+        """The convex regions on which no neuron changes its piece.
 
-    @property
-    def box(self) -> tuple[tuple[float, float], ...]:
-        """``((x0, x1), (y0, y1), (z0, z1))``."""
-        return self.cells.maps.box.bounds
+        ``len`` counts them, ``volumes`` has shape (cells,), and on cell i the outputs are
+        ``affine[i] @ (x, y, z, 1)``.
+        """
+        return Cells(self.maps)
 
-    @property
-    def outputs(self) -> int:
-        """The number of membership functions."""
-        return self.cells.maps.meaning.outputs
+    def _coordinates(self, points: ArrayLike) -> Floats:
+        return as_points(in_order(points, self.features, "points"), dimensions=3)
 
-    @property
-    def logits_of(self) -> str | None:
-        """The name of the final softmax, sigmoid or tanh that was left off, if there was one."""
-        return self.cells.maps.meaning.logits_of
-
-    def evaluate(self, points: ArrayLike) -> Floats:
-        """Shape (n, outputs), read off the cells with no forward pass; NaN outside the box."""
-        maps = self.cells.maps
-        array = as_points(in_order(points, self.features, "points"), dimensions=3)
-        values, inside = np.full((len(array), self.outputs), np.nan), maps.box.contains(array)
-        unit = (2 * (array[inside] - maps.box.low) / (maps.box.high - maps.box.low) - 1).clip(-1, 1)
-        values[inside] = _values_at(self.mesh, unit)[:, : self.outputs]
-        return maps.meaning.unmask(values)
+    def _values_at(self, points: Floats) -> Floats:
+        box = self.maps.box
+        return _values_at(
+            self.mesh, (2 * (points - box.low) / (box.high - box.low) - 1).clip(-1, 1)
+        )
 
     def plot(self, *, ax: Any = None) -> Any:
         """Draw the cells on the box's walls, on new 3-D axes unless ``ax`` is given."""
@@ -116,16 +101,10 @@ class Solid(Map):
 
         ax, faces = solids.axes(ax), self.mesh.rings
         walls = faces.select(on_walls(faces))
-        points = self.cells.maps.box.from_unit(walls.points)
+        points = self.maps.box.from_unit(walls.points)
         solids.draw_walls(ax, np.split(points[walls.corners], walls.offsets[1:-1]))
         return solids.frame(ax, self.box, self.features)
 
     def _contents(self) -> Contents:
-        maps, mesh = self.cells.maps, self.mesh
-        header, arrays = setting_of(maps.meaning, self.box, None, self.names)
-        arrays |= {
-            name: vars(mesh)[name] for name in ("points", "values", "corners", "offsets", "faces")
-        }
-        arrays["maps"] = maps.on_unit_square(np.arange(len(mesh)), errors=False)
-        arrays |= {f"sample_{name}": array for name, array in vars(self.samples).items()}
+        header, arrays = self._cells_and_samples(None, errors=False)
         return header | {"features": self.features}, arrays
