@@ -9,6 +9,7 @@ from noise import noise_images
 from hyperstrip.data.images import cache_path
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware
+from hyperstrip.geometry.skelex.limits import TooManyCells
 from hyperstrip.support.files import write_atomically
 
 collect_ignore = ["released", "helpers"]
@@ -30,6 +31,16 @@ def data_dir(tmp_path_factory):
         tensors[name] = torch.randn(count, 16, generator=generator) + 3 * torch.eye(16)[labels]
     write_atomically(cache_path(folder, "resnet18"), safetensors.torch.save(tensors))
     return folder
+
+
+@pytest.fixture
+def walking_only(monkeypatch):
+    """Takes the skeleton out of boundex's routes, so that a small model is proved and walked."""
+
+    def refuse(*_):
+        raise TooManyCells
+
+    monkeypatch.setattr("hyperstrip.geometry.boundex.routes.skeleton_of", refuse)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

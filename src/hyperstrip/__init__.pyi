@@ -1,3 +1,4 @@
+from . import reference as reference
 from .activations import Cone as Cone
 from .activations import GeneralizedCone as GeneralizedCone
 from .activations import ParabolicCone as ParabolicCone
@@ -19,3 +20,5 @@ from .geometry.skelex.linear_regions import Tessellation as Tessellation
 from .geometry.skelex.skeleton import Skeleton as Skeleton
 from .geometry.skelex.skeleton import skelex as skelex
 from .geometry.skelex.solid import Solid as Solid
+
+__version__: str

@@ -133,6 +133,8 @@ def plain_trunk(channels: int, activation: Make) -> nn.Sequential:
 
 
 class ChannelsFirst(nn.Module):
+    """Images in torch's order of axes. Stored fingerprints of users' models cover its divisor."""
+
     def __init__(self, divisor: int = 1) -> None:
         super().__init__()
         self.divisor = divisor
@@ -151,18 +153,22 @@ class Inputs(nn.Module):
         self.columns, self.scales = columns, divisor != 1
         self.register_buffer("divisor", torch.tensor(float(divisor)), persistent=False)
 
-    def forward(self, x: Any) -> Tensor:
-        if self.columns and hasattr(x, "keys"):
-            x = np.column_stack([np.ravel(column) for column in self._columns_of(x)])
-        if not isinstance(x, Tensor):
-            x = torch.tensor(np.asarray(x, np.float64)).to(self.divisor)
+    def __call__(self, x: Any) -> Tensor:
+        """Tables and arrays become tensors here, so that `forward` can be scripted and traced."""
+        if not isinstance(x, Tensor | torch.fx.Proxy):
+            rows = self._in_order(x) if self.columns and hasattr(x, "keys") else x
+            x = torch.from_numpy(np.array(rows, np.float64)).to(self.divisor)
+        return super().__call__(x)
+
+    def forward(self, x: Tensor) -> Tensor:
         return x / self.divisor if self.scales else x
 
-    def _columns_of(self, table: Any) -> list[Any]:
-        by_name = {str(name): column for name, column in table.items()}
-        if missing := [name for name in self.columns or () if name not in by_name]:
-            raise HyperstripError(f"the table lacks the model's column {missing[0]!r}")
-        return [by_name[name] for name in self.columns or ()]
+    def _in_order(self, table: Any) -> np.ndarray:
+        names, columns = [str(name) for name, _ in table.items()], [c for _, c in table.items()]
+        for name in self.columns or ():
+            if (count := names.count(name)) != 1:
+                raise HyperstripError(f"the table needs one column {name!r}, and has {count}")
+        return np.column_stack([columns[names.index(name)] for name in self.columns or ()])
 
 
 class Labels(nn.Identity):

@@ -1,24 +1,32 @@
 """SkelEx and BoundEx as their paper states them: one skeleton for each neuron, on shapely.
 
-This is the version to read. It shares no geometry with the engine behind `skelex`, so each
-checks the other. It suits small networks with weights of ordinary size.
+This is the version to read. It shares no step with the engine behind `hs.skelex`, so each checks
+the other. It suits small networks with weights of ordinary size.
 """
 
+import copy
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
+import torch
+from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from torch import nn
 
-from hyperstrip.geometry.domain import Box, frame_of
-from hyperstrip.network.graph import Bend, Linear
-from hyperstrip.read.importing import import_network
-from hyperstrip.support.arrays import Floats
+from hyperstrip.activations import Abs, Cone, Gain
+from hyperstrip.errors import HyperstripError
+from hyperstrip.support import parsing
+from hyperstrip.support.arrays import Floats, without_tensors
+
+#: So many take seconds, and the work grows steeply from there.
+MAX_NEURONS = 64
+_THE_ENGINE = "The reference is for small, plain networks; hs.skelex takes many more."
 
 
 class Piecewise(NamedTuple):
@@ -29,7 +37,27 @@ class Piecewise(NamedTuple):
     intercepts: Sequence[float]
 
 
-RELU = Piecewise((0.0,), (0.0, 1.0), (0.0, 0.0))
+def _leaky(slope: float) -> Piecewise:
+    return Piecewise((0.0,), (slope, 1.0), (0.0, 0.0))
+
+
+def _clamp(layer: Any) -> Piecewise:
+    return Piecewise((layer.min_val, layer.max_val), (0, 1, 0), (layer.min_val, 0, layer.max_val))
+
+
+RELU = _leaky(0.0)
+#: From a layer and a neuron's number to that neuron's function.
+_ACTIVATIONS: dict[type, Callable[[Any, int], Piecewise]] = {
+    nn.ReLU: lambda *_: RELU,
+    nn.LeakyReLU: lambda layer, _: _leaky(layer.negative_slope),
+    nn.PReLU: lambda layer, neuron: _leaky(layer.weight[neuron % len(layer.weight)].item()),
+    nn.Hardtanh: lambda layer, _: _clamp(layer),
+    nn.ReLU6: lambda layer, _: _clamp(layer),
+    nn.Identity: lambda *_: Piecewise((), (1.0,), (0.0,)),
+    Cone: lambda *_: Piecewise((1.0,), (1.0, -1.0), (0.0, 2.0)),
+    Abs: lambda *_: _leaky(-1.0),
+    Gain: lambda layer, _: Piecewise((), (layer.gain,), (0.0,)),
+}
 
 # Overlays round their vertices, which leaves gaps and slivers. As shares of the box's size:
 _GRID = 1e-13
@@ -37,23 +65,55 @@ _GAP = 1e-11
 _SLIVER = 1e-8
 # Two affine maps are the same if they agree to this share of the skeleton's largest value.
 _SAME = 1e-11
+# How far a result may miss the forward pass, or the box's area, as a share of them.
+_LARGEST_MISS = 1e-6
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class NeuronSkeleton:
-    """A piecewise-linear function: on tile i it is affine[i] @ (x, y, 1)."""
+    """A piecewise-linear function on a box. ``len`` counts its tiles."""
 
+    #: An array of shapely polygons: the tiles.
     polygons: Any
-    affine: Floats  # (tiles, 3)
+    #: Shape (tiles, 3): on tile i the function is ``affine[i] @ (x, y, 1)``.
+    affine: Floats
 
     @staticmethod
-    def flat(box: Any, affine: Sequence[float]) -> "NeuronSkeleton":
+    def flat(box: Any, affine: ArrayLike) -> "NeuronSkeleton":
         """The function a x + b y + c, as a single tile."""
-        (x0, x1), (y0, y1) = Box.of(box).bounds
+        (x0, x1), (y0, y1) = parsing.box(box, "box")
+        if x0 >= x1 or y0 >= y1:
+            raise HyperstripError(f"box is empty or reversed: {box!r} needs x0 < x1 and y0 < y1")
         return NeuronSkeleton(np.array([shapely.box(x0, y0, x1, y1)]), np.array([affine], float))
 
     def __len__(self) -> int:
         return len(self.polygons)
+
+    def __repr__(self) -> str:
+        return f"<NeuronSkeleton of {len(self):,} tiles>"
+
+    def evaluate(self, points: ArrayLike) -> Floats:
+        """Shape (n,): the values at (n, 2) points, read off their tiles; NaN outside the box."""
+        array = np.atleast_2d(np.array(without_tensors(points), float))
+        if array.shape[1:] != (2,):
+            raise HyperstripError(f"points must have shape (n, 2), not {array.shape}")
+        places = np.where(np.isfinite(array).all(1), shapely.points(array), None)
+        found, tile = shapely.STRtree(self.polygons).query_nearest(
+            places, max_distance=4 * _SLIVER * self._size, all_matches=False
+        )
+        values = np.full(len(array), np.nan)
+        values[found] = (self.affine[tile, :2] * array[found]).sum(1) + self.affine[tile, 2]
+        return values
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """Draw the tiles from above. Flat ones are grey, and the colours tell gradients apart."""
+        from hyperstrip.plotting import maps  # matplotlib is slow to import
+
+        ax = maps.axes(ax)
+        maps.fill(ax, self.polygons, maps.gradient_colours(self.affine[:, :2]))
+        maps.draw_lines(ax, shapely.boundary(self.polygons), linewidth=0.8)
+        maps.frame(ax, shapely.total_bounds(self.polygons).reshape(2, 2).T)
+        return ax
 
     def vertices(self) -> tuple[Floats, Floats]:
         """Every tile's vertices, (n, 2), and the function's values there, (n,)."""
@@ -147,44 +207,110 @@ def _union(polygons: Any, gap: float) -> Any:
     return _grow(shapely.union_all(_grow(polygons, gap)).simplify(4 * gap), -gap)
 
 
-def neuron_skeletons(
-    model: Any, box: Any, merge: bool = True
-) -> Iterator[tuple[list[NeuronSkeleton], list[NeuronSkeleton]]]:
-    """SkelEx. For each layer, every neuron's skeleton before and after its activation.
+def skelex(model: nn.Sequential, box: Any) -> list[NeuronSkeleton]:
+    """SkelEx: the skeleton of each output, which is its class's membership function.
 
-    The last layer has no activation, so its second list holds the membership functions.
+    The result is checked against the model's float64 forward pass, and refused if they differ.
+
+    :param model: two inputs, and then linear layers and piecewise-linear activations: ReLU, Leaky
+        ReLU, PReLU, Hardtanh, ReLU6, Cone or abs. It may have up to 64 neurons.
+    :param box: ``((x0, x1), (y0, y1))``.
+
+    >>> from torch import nn
+    >>> from hyperstrip import reference
+    >>> x, y = reference.skelex(nn.Sequential(nn.ReLU()), ((-1, 1), (-1, 1)))
+    >>> len(x), x.evaluate([[0.5, 0], [-0.5, 0]]).tolist()
+    (2, [0.5, 0.0])
     """
-    area = Box.of(box)
-    coordinates = np.column_stack([np.eye(2), -area.centre]) / area.half[:, None]
-    nodes = [[NeuronSkeleton.flat(box, row) for row in coordinates]]
-    for step in import_network(model, frame_of(area, None)).network.steps:
-        inputs = [neuron for node in step.inputs for neuron in nodes[node]]
-        if isinstance(step, Bend):
-            functions = map(Piecewise, step.breakpoints.T, step.slopes.T, step.intercepts.T)
-            nodes.append([f.activate(g, merge) for f, g in zip(inputs, functions, strict=True)])
-            yield inputs, nodes[-1]
+    *_, (_, functions) = neuron_skeletons(model, box)
+    exact = copy.deepcopy(model).cpu().double()
+    (x0, x1), (y0, y1) = parsing.box(box, "box")
+    lattice = np.stack(np.meshgrid(np.linspace(x0, x1, 17), np.linspace(y0, y1, 17)), -1)
+    for output, function in enumerate(functions):
+        points = np.vstack([function.vertices()[0], lattice.reshape(-1, 2)])
+        expected = exact(torch.tensor(points, device="cpu"))[:, output].detach().numpy()
+        allowed = _LARGEST_MISS * np.ptp(expected) + _SAME * abs(expected).max(initial=1)
+        covered = shapely.area(function.polygons).sum() / ((x1 - x0) * (y1 - y0))
+        right = (abs(function.evaluate(points) - expected) <= allowed).all()
+        if not right or abs(covered - 1) > _LARGEST_MISS:
+            raise HyperstripError(
+                f"the skeleton of output {output} misses the model's forward pass. Its weights or "
+                "its box are too extreme for this version; hs.skelex allows for their rounding."
+            )
+    return functions
+
+
+def neuron_skeletons(
+    model: nn.Sequential, box: Any, merge: bool = True
+) -> Iterator[tuple[list[NeuronSkeleton], list[NeuronSkeleton]]]:
+    """The steps of SkelEx: for each activation, every neuron's skeleton before and after it.
+
+    Last come the outputs, before and after their equal neighbours are merged.
+    """
+    neurons = [NeuronSkeleton.flat(box, coordinate) for coordinate in np.eye(2, 3)]
+    for layer in _layers_of(model):
+        if isinstance(layer, nn.Linear):
+            neurons = list(_weighted_sums(layer, neurons, box))
         else:
-            nodes.append(list(_weighted_sums(step, inputs, box)))
-    yield nodes[-1], [f.activate(Piecewise((), (1.0,), (0.0,)), merge) for f in nodes[-1]]
+            before, function = neurons, _ACTIVATIONS[type(layer)]
+            neurons = [f.activate(function(layer, n), merge) for n, f in enumerate(before)]
+            yield before, neurons
+    yield neurons, [f.merge() for f in neurons] if merge else neurons
 
 
 def _weighted_sums(
-    step: Linear, inputs: list[NeuronSkeleton], box: Any
+    layer: nn.Linear, inputs: list[NeuronSkeleton], box: Any
 ) -> Iterator[NeuronSkeleton]:
-    biases = step.bias.reshape(len(step.reads), -1)
-    for reads, matrix, row in zip(step.reads, itertools.cycle(step.weight), biases):
-        for weights, bias in zip(matrix.T, row, strict=True):
-            terms = [
-                inputs[i].scale(w) for i, w in zip(reads, weights, strict=True) if w and i >= 0
-            ]
-            yield reduce(NeuronSkeleton.add, terms, NeuronSkeleton.flat(box, (0, 0, bias)))
+    biases = [0.0] * layer.out_features if layer.bias is None else layer.bias.tolist()
+    for weights, bias in zip(layer.weight.tolist(), biases, strict=True):
+        terms = [f.scale(weight) for f, weight in zip(inputs, weights, strict=True) if weight]
+        yield reduce(NeuronSkeleton.add, terms, NeuronSkeleton.flat(box, (0, 0, bias)))
 
 
-def membership_polygons(functions: Sequence[NeuronSkeleton]) -> list[Any]:
-    """BoundEx. For each class, the pieces of tiles on which its function is the largest.
+def _layers_of(model: Any) -> list[nn.Module]:
+    """Its layers in a row. Anything that could compute something else is refused."""
+    modules = model.named_modules(remove_duplicate=False) if isinstance(model, nn.Module) else None
+    layers, width, neurons = [], 2, 0
+    for name, layer in modules or [("", model)]:
+        what = f"layer {name!r} ({type(layer).__name__})" if name else type(layer).__name__
+        if type(layer) not in (nn.Sequential, nn.Linear, *_ACTIVATIONS):
+            raise HyperstripError(
+                f"{what} is no Sequential, Linear or piecewise-linear activation. {_THE_ENGINE}"
+            )
+        if layer._forward_hooks or layer._forward_pre_hooks:
+            raise HyperstripError(f"{what} has a hook. {_THE_ENGINE}")
+        if isinstance(layer, nn.Linear):
+            if layer.in_features != width:
+                raise HyperstripError(f"{what} takes {layer.in_features} inputs, not {width}")
+            width, neurons = layer.out_features, neurons + layer.out_features
+        if not all(weights.isfinite().all() for weights in layer.parameters(recurse=False)):
+            raise HyperstripError(f"{what} has weights that are NaN or infinite")
+        if not isinstance(layer, nn.Sequential):
+            layers.append(layer)
+    if neurons > MAX_NEURONS:
+        raise HyperstripError(f"the model has {neurons} neurons, over {MAX_NEURONS}. {_THE_ENGINE}")
+    return layers
 
-    A single function is class 1's, against zero.
+
+def boundex(functions: Sequence[NeuronSkeleton]) -> dict[int, shapely.MultiPolygon]:
+    """BoundEx: for each class that wins somewhere, the polygon on which it does.
+
+    The highest function wins, and a tie goes to the lowest class. A single function means class 1
+    where it is positive, and class 0 elsewhere.
+
+    >>> from torch import nn
+    >>> from hyperstrip import reference
+    >>> functions = reference.skelex(nn.Sequential(nn.ReLU()), ((-1, 1), (-1, 1)))
+    >>> {label: round(polygon.area, 6) for label, polygon in reference.boundex(functions).items()}
+    {0: 2.5, 1: 1.5}
     """
+    gap, pieces = _GAP * functions[0]._size, winning_pieces(functions)
+    joined = {label: _union(tiles, gap) for label, tiles in enumerate(pieces) if len(tiles)}
+    return {label: shapely.multipolygons(shapely.get_parts(s)) for label, s in joined.items()}
+
+
+def winning_pieces(functions: Sequence[NeuronSkeleton]) -> list[Any]:
+    """The step of BoundEx: for each class, the pieces of tiles on which it leads all others."""
     if len(functions) == 1:
         functions = [functions[0].scale(0), functions[0]]
     result = []

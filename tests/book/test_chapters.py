@@ -11,6 +11,7 @@ from papermill import PapermillExecutionError
 
 from hyperstrip import HyperstripError
 from hyperstrip.cli import main
+from hyperstrip.commands.sweeping import read_plan
 from hyperstrip.experiments.records import read_record
 from hyperstrip_book import prose
 from hyperstrip_book.execution import execute_chapter
@@ -40,6 +41,7 @@ def test_a_stored_chapter_ran_cleanly_from_top_to_bottom(name):
 def test_the_stored_records_open_and_are_the_books_whole_plan(dataset):
     specs = {read_record(path).spec for path in ROOT.glob(f"data/runs/{dataset}/*.json")}
     plan = set(book_plan(dataset))
+    assert set(read_plan(dataset)) == plan, "run python -m hyperstrip_book.plans"
     assert plan - set(fourth_corner()) <= specs <= plan  # no chapter reads that corner yet
 
 

@@ -2,9 +2,13 @@
 
 import ast
 import graphlib
+import subprocess
+import sys
 from collections import Counter
 
 from chapters import ROOT
+
+import hyperstrip as hs
 
 #: A part may import those on earlier lines.
 LAYERS = [
@@ -12,7 +16,7 @@ LAYERS = [
     {"support"},
     {"activations"},
     {"models", "network", "data", "plotting"},
-    {"read"},
+    {"read", "reference"},
     {"geometry", "experiments"},
     {"commands"},
     {"cli"},
@@ -53,3 +57,36 @@ def test_each_part_imports_only_those_below_it():
 def test_no_two_modules_share_a_name():
     names = Counter(path.name for path in MODULES.values() if path.stem != "__init__")
     assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_library_never_imports_the_book():
+    for module in MODULES:
+        if module.partition(".")[0] == "hyperstrip":
+            assert "hyperstrip_book" not in MODULES[module].read_text(), module
+
+
+def test_the_three_short_files_load_no_engine():
+    script = """
+import sys
+from torch import nn
+from hyperstrip import activations, models, reference
+functions = reference.skelex(nn.Sequential(nn.Linear(2, 2), nn.ReLU()), ((0, 1), (0, 1)))
+reference.boundex(functions), functions[0].plot()
+print(*sys.modules)
+"""
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    engine = {"numba", *(f"hyperstrip.{part}" for part in ("geometry", "network", "read"))}
+    assert "hyperstrip.reference" in loaded and not loaded & engine
+
+
+def test_no_test_file_imports_another():
+    for path in ROOT.glob("tests/*/*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                module = getattr(node, "module", node.names[0].name)
+                assert not module.startswith(("test_", "conftest")), path
+
+
+def test_the_changelog_and_the_citation_have_the_packages_version():
+    assert (ROOT / "CHANGELOG.md").read_text().split("\n## ")[1].startswith(f"{hs.__version__}\n")
+    assert f"\nversion: {hs.__version__}\n" in (ROOT / "CITATION.cff").read_text()

@@ -80,8 +80,8 @@ def test_the_whole_protocol(published, tmp_path):
     asked = SimpleNamespace(**vars(p) | {"retrain": True}, download=True, device="cpu", jobs=1)
     runs = width_training.load_widths(asked, SHORT)
     assert runs.equals(width_training.load_widths(p)) and len(runs) == 2 * 7 * 5
-    origins = json.loads((tmp_path / "results/widths.json").read_text())
-    assert origins == {"wine": origins.provenance(torch.device("cpu"))}
+    notes_by_table = json.loads((tmp_path / "results/widths.json").read_text())
+    assert notes_by_table == {"wine": origins.provenance(torch.device("cpu"))}
     assert runs.query("width == 4")["test_accuracy"].mean() > 0.9
     assert width_protocol.nonlinear_gain(runs)["wine"] < width_protocol.NONLINEAR
     pair = "cone", "relu"
@@ -114,6 +114,6 @@ def test_a_table_is_checked_by_its_sum(published, tmp_path):
 
 
 def test_each_stored_table_names_the_code_and_machine_that_trained_it():
-    origins = json.loads((BOOK_DATA / "results/widths.json").read_text())
+    notes_by_table = json.loads((BOOK_DATA / "results/widths.json").read_text())
     assert set(origins) == set(pd.read_csv(BOOK_DATA / "results/widths.csv")["table"])
-    assert all(re.fullmatch("[0-9a-f]{12}", origin["commit"]) for origin in origins.values())
+    assert all(re.fullmatch("[0-9a-f]{12}", origin["commit"]) for origin in notes_by_table.values())

@@ -268,7 +268,6 @@ BYTES = np.zeros((2, 3, 3), np.uint8)
         ({"model": nn.Linear(13, 3)}, "must make a new module"),
         ({"model": "mine:build", "batch_size": 8}, r"batch of shape \(1, 13\)"),
         ({"model": "mine:build", "dropout": 0}, "dropout is a part of the book's model"),
-        ({"epoch": 3}, "unknown setting 'epoch'"),
     ],
 )
 def test_bad_input_is_refused_before_training(arguments, message):

@@ -11,6 +11,7 @@ import torch
 
 from hyperstrip import HyperstripError
 from hyperstrip.cli import main
+from hyperstrip.commands.sweeping import read_plan
 from hyperstrip.experiments.records import (
     checkpoint_path,
     find_records,
@@ -173,7 +174,7 @@ def test_a_download_that_is_cut_short(dataset, tmp_path, capsys, monkeypatch):
 
 
 def test_the_books_plan_goes_seed_by_seed():
-    specs = plans.book_plan("cifar10")
+    specs = read_plan("cifar10")
     assert len(specs) == 160
     assert [spec.seed for spec in specs] == sorted(spec.seed for spec in specs)
 

@@ -77,8 +77,42 @@ def test_markers_show_the_models_labels(labels, label):
 def test_it_takes_a_table_as_it_was_given():
     model = trained()
     expected = model(torch.tensor(X.to_numpy()).float())
-    for table in (X, X.iloc[:, ::-1].assign(note="text"), X.to_numpy(), X.to_dict("list")):
+    for table in (
+        X,
+        X.iloc[:, ::-1].assign(note="text"),
+        X.to_numpy()[::-1].copy()[::-1],
+        X.to_dict("list"),
+    ):
         torch.testing.assert_close(model(table), expected)
     torch.testing.assert_close(model(X.iloc[3]), expected[3:4])
-    with pytest.raises(hs.HyperstripError, match="lacks the model's column 'ash'"):
+    with pytest.raises(hs.HyperstripError, match="needs one column 'ash', and has 0"):
         model(X.drop(columns="ash"))
+
+
+def test_numbered_columns_go_by_their_numbers_or_are_refused():
+    def polygons(model, row):
+        return hs.boundex(model, BOX, plane=hs.Plane.of_features(row, 0, 12)).polygons
+
+    table = X.set_axis(range(13), axis=1)
+    model = trained(table=table)
+    assert polygons(model, table.median()[::-1]) == polygons(model, table.median())
+    backwards = table.iloc[:, ::-1]
+    model = compare(data=((backwards[::2], Y[::2]), (backwards[1::2], Y[1::2])), name="b").model(
+        "relu"
+    )
+    with pytest.raises(hs.HyperstripError, match="by those numbers or by position"):
+        polygons(model, table.median())
+    assert polygons(model, backwards.iloc[[0]])
+
+
+def test_two_columns_of_one_name_are_refused():
+    table = X.rename(columns={"ash": "hue"})
+    with pytest.raises(hs.HyperstripError, match="one column 'hue', and has 2"):
+        trained(table=table)(table)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_it_can_be_scripted_and_traced():
+    model, x = trained(), torch.tensor(X.to_numpy()).float()
+    for convert in (torch.jit.script, torch.fx.symbolic_trace):
+        torch.testing.assert_close(convert(model)(x), model(x))

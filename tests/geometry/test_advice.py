@@ -15,7 +15,6 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.geometry.boundex import routes
 from hyperstrip.support.compiling import compiler
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -167,10 +166,7 @@ class Strip(nn.Module):
 
 
 @pytest.mark.parametrize("steepness", [100, 2000])
-def test_both_sides_of_a_strip_between_the_probes_are_walked(steepness, monkeypatch):
-    monkeypatch.setattr(routes, "_FEW_NEURONS", -1)
-    monkeypatch.setattr(routes, "_FEW_TILES", np.inf)
-    monkeypatch.delattr(routes, "skeleton_of")  # so that no other route can step in
+def test_both_sides_of_a_strip_between_the_probes_are_walked(steepness, walking_only):
     for offset in np.linspace(-0.8, 0.8, 12):
         model = Strip(30, steepness, offset)
         exact = hs.boundex(hs.skelex(model, UNIT)).polygons[1]

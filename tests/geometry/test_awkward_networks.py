@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import rational
-import shapely
 from networks import (
     CASES,
     SEEDS,
@@ -17,8 +16,6 @@ from networks import (
 )
 
 import hyperstrip as hs
-from hyperstrip.reference import membership_polygons, neuron_skeletons
-from hyperstrip_book.toy import random_network
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
@@ -105,31 +102,3 @@ def test_a_deep_network_matches_rational_arithmetic(seed):
     layers = [(w.round(1), b.round(1) / 4) for w, b in gaussian_layers(rng, [2, *[5] * 12, 2])]
     layers = [(np.round(w * 8) / 8, np.round(b * 64) / 64) for w, b in layers]
     check_against_rationals(layers, UNIT, "relu")
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_papers_algorithm_finds_the_same_regions_and_classes(seed):
-    rng, activation = family(seed)
-    model = build(
-        (integer_layers if seed % 2 else gaussian_layers)(rng, [2, 4, 3, 3 if seed % 3 else 1]),
-        activation,
-    )
-    skeleton = hs.skelex(model, UNIT)
-    *_, (_, functions) = neuron_skeletons(model, UNIT)
-    for output, function in enumerate(functions):
-        areas = np.sort(shapely.area(skeleton.linear_regions(output).polygons))
-        assert np.sort(shapely.area(function.polygons)) == pytest.approx(areas, abs=1e-7)
-        points, values = function.vertices()
-        assert skeleton.evaluate(points.clip(-1, 1))[:, output] == pytest.approx(values, abs=1e-6)
-    polygons = hs.boundex(skeleton).polygons
-    assert len(memberships := membership_polygons(functions)) == max(2, skeleton.outputs)
-    for label, pieces in enumerate(memberships):
-        ours = polygons.get(label, shapely.Polygon())
-        assert shapely.area(pieces).sum() == pytest.approx(ours.area, abs=1e-7)
-        assert shapely.area(shapely.difference(pieces, ours)).sum() < 1e-7
-
-
-@pytest.mark.parametrize("seed", [1, 34])
-def test_the_papers_merge_leaves_no_loop_at_a_corner(seed):
-    for _, neurons in neuron_skeletons(random_network([3, 3], seed), UNIT):
-        assert all(shapely.is_valid(neuron.polygons).all() for neuron in neurons)

@@ -12,8 +12,9 @@ import trimesh
 from matplotlib.figure import Figure
 from networks import UNIT, build, forward, gaussian_layers, sample
 from sklearn.compose import make_column_transformer
+from sklearn.feature_selection import VarianceThreshold
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
-from sklearn.neural_network import MLPClassifier
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from stored_files import reopened
@@ -104,6 +105,8 @@ def test_levels_of_any_column_on_a_plane_and_on_a_line(model, of, quantity, shar
     values = forward(model, points)[:, int(of)]
     asked = {"levels": np.quantile(values, shares).tolist(), "of": of}
     expected = np.searchsorted(asked["levels"], values)
+    if len(shares) == 1 and isinstance(model[-1], nn.Softmax | nn.LogSoftmax):
+        expected = 1 - expected  # the two classes keep their numbers
     decision = hs.boundex(model, UNIT, **asked)
     assert (decision.classify(points) == expected).all()
 
@@ -126,6 +129,17 @@ def test_the_rule_travels_with_every_kind_of_map(tmp_path):
         assert "the lowest output wins" in repr(loaded) and "lowest" in key_of(drawn(loaded))[0]
 
 
+def test_one_level_keeps_the_models_classes_and_takes_their_names_by_a_dict():
+    model, asked = loans("numbers"), {"levels": [0.5], "of": 0}
+    assert (hs.boundex(model, BOX, **asked).classify(X) == model.predict(X)).all()
+    with pytest.raises(hs.HyperstripError, match="Give a dict, such as {'0': ..., '1': ...}"):
+        hs.boundex(model, BOX, names=["unpaid", "repaid"], **asked)
+    named = hs.boundex(model, BOX, names={"1": "repaid", "0": "unpaid"}, **asked)
+    assert named.names[named.classify([120, 0])[0]] == "repaid"
+    plain = hs.boundex(nn.Softmax(1), UNIT, levels=[0.7], of=0)
+    assert plain.names[plain.classify([1, -1])[0]] == "above 0.7"
+
+
 def test_a_skeletons_names_follow_their_classes():
     model = network(1, nn.Sigmoid())
     skeleton, points = hs.skelex(model, UNIT, names=["ill", "well"]), sample(UNIT)
@@ -138,7 +152,7 @@ def test_a_score_that_is_no_probability_can_be_of_either_class():
     model, points = RidgeClassifier().fit(X, LABELS["text"]), sample(BOX)
     decision = hs.boundex(model, BOX, levels=[0.2], of="approve")
     scores = -model.decision_function(pd.DataFrame(points, columns=X.columns))
-    assert (decision.classify(points) == (scores > 0.2)).all()
+    assert (decision.classify(points) == (scores < 0.2)).all()
     assert "score of approve = 0.2" in repr(decision)
 
 
@@ -153,7 +167,6 @@ def test_a_long_label_does_not_hide_its_level():
         {"names": ["deny", "approve"]},
         {"names": ["Deny", " Approve"], "levels": [0.7]},
         {"names": ["deny", "fine"]},
-        {"names": ["approve", "deny"], "levels": [0.7], "of": "approve"},
         {"names": ["deny", "review", "approve"], "levels": [0.3, 0.7]},
     ],
 )
@@ -194,7 +207,7 @@ def test_numbers_are_no_bands_of_a_model_without_labels():
     assert marked(drawn(decision, sample(UNIT, 3), [0, 1, 1])) == {"y = 0": 1, "y = 1": 2}
 
 
-@pytest.mark.parametrize("form", ["unknown", "dropped", "in a union", "without names"])
+@pytest.mark.parametrize("form", ["unknown", "dropped", "in a union", "without names", "selected"])
 def test_a_file_holds_no_value_that_the_model_never_read(form, tmp_path):
     table = X.assign(age=np.resize([31.5, 47], 300), name="Ada Byron", account=8675309.25)
     row, kept = table.iloc[[0]], ["income", "loan", "age"]
@@ -206,6 +219,11 @@ def test_a_file_holds_no_value_that_the_model_never_read(form, tmp_path):
     elif form == "without names":
         table, row = table.to_numpy(), table.to_numpy()[0]
         first = make_column_transformer((StandardScaler(), [0, 1, 2]))
+    elif form == "selected":
+        table, first = (
+            table.drop(columns="name"),
+            make_pipeline(StandardScaler(), VarianceThreshold()),
+        )
     model = make_pipeline(first, LogisticRegression()).fit(table, REPAID)
     plane = hs.Plane.of_features(row, 0, 1)
     for make in (hs.skelex, hs.boundex):
@@ -230,6 +248,26 @@ def test_a_held_value_that_no_encoder_knows_is_named():
     assert skeleton.evaluate(X)[:, 0] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("categories", ["auto", [[1.0, np.nan]]])
+def test_every_real_row_is_known_or_meant_to_be_passed_over(categories):
+    table = X.assign(rooms=np.resize([np.nan, 1, 2], 300))
+    encoder = OneHotEncoder(categories=categories, handle_unknown="ignore")
+    first = make_column_transformer((encoder, ["rooms"]), remainder=StandardScaler())
+    model = make_pipeline(first, LogisticRegression()).fit(table, REPAID)
+    for row in (table.iloc[[0]], table.iloc[[2]]):
+        skeleton = hs.skelex(model, BOX, plane=hs.Plane.of_features(row, "income", "loan"))
+        assert skeleton.evaluate(row[X.columns])[0] == pytest.approx(model.decision_function(row))
+
+
+def test_an_exported_regressor_has_no_classes(tmp_path):
+    rows, path = X.to_numpy("float32"), tmp_path / "model.onnx"
+    model = MLPRegressor(hidden_layer_sizes=[4], max_iter=3).fit(rows, X["loan"])
+    path.write_bytes(skl2onnx.to_onnx(model, rows[:1]).SerializeToString())
+    with pytest.raises(hs.HyperstripError, match="a regressor has no classes"):
+        hs.boundex(path, BOX)
+    assert hs.boundex(path, BOX, levels=[1]).levels == (1,)
+
+
 @pytest.mark.parametrize("count", [2, 3])
 def test_an_exported_multi_label_classifier_is_refused(count, tmp_path):
     rows = X.to_numpy("float32")
@@ -250,6 +288,25 @@ def test_a_closed_mesh_faces_outward_whichever_class_is_inside(rule, tmp_path):
     surface, inner = hs.boundex(DIAMOND, CUBE, rule=rule), int(rule == "highest")
     for inside, volume in [(None, 1 / 6), (inner, 1 / 6), (1 - inner, -1 / 6)]:
         assert exported(surface, tmp_path, inside=inside).volume == pytest.approx(volume)
+
+
+class Shaped(nn.Module):
+    def __init__(self, scores):
+        super().__init__()
+        self.scores = scores
+
+    def forward(self, x):
+        return self.scores(0.5 - x.abs().sum(1, keepdim=True), x[:, :1])
+
+
+def test_a_closed_piece_faces_outward_beside_a_sheet_or_when_two_classes_share_it(tmp_path):
+    beside = Shaped(lambda depth, x: torch.maximum(depth, x - 0.8))
+    (closed,) = exported(hs.boundex(beside, CUBE), tmp_path).split(repair=False)
+    assert closed.volume == pytest.approx(1 / 6)
+    halves = Shaped(lambda depth, x: torch.cat([0 * x, depth.minimum(x), depth.minimum(-x)], 1))
+    # The wall between the halves runs through the origin, so it adds nothing to the volume.
+    triangles = exported(hs.boundex(halves, CUBE), tmp_path).triangles
+    assert np.linalg.det(triangles).sum() / 6 == pytest.approx(1 / 6)
 
 
 def test_one_class_of_three_is_exported_with_all_its_sides(tmp_path):

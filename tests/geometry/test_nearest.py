@@ -16,7 +16,6 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.geometry.boundex import routes
 
 WIDE = ((-3, 3), (-3, 3))
 
@@ -63,10 +62,10 @@ def trained(points, labels, steps=150):
 
 
 @pytest.fixture(params=["skeleton", "walk", "walk without cells", "loaded"])
-def decide(request, tmp_path, monkeypatch):
+def decide(request, tmp_path):
     def make(model, box):
         if request.param == "walk without cells":
-            monkeypatch.setattr(routes, "_FEW_CELLS", 1)
+            request.getfixturevalue("walking_only")
         if request.param.startswith("walk"):
             return hs.boundex(model, box, probes=64)
         decision = hs.boundex(hs.skelex(model, box))

@@ -15,7 +15,7 @@ from torch import nn
 from wine import X, Y
 
 import hyperstrip as hs
-from hyperstrip.plotting import maps, style
+from hyperstrip.plotting import maps
 
 
 @pytest.fixture(autouse=True)
@@ -172,12 +172,7 @@ def test_results_show_themselves_in_jupyter():
     assert not plt.get_fignums()
 
 
-def test_a_name_gets_an_installed_font_that_has_its_letters_or_a_warning(monkeypatch):
-    listed = style.font_manager.fontManager.ttflist
-    fonts = [font for font in listed if font.name in ("DejaVu Sans", "STIXGeneral")]
-    monkeypatch.setattr(style.font_manager.fontManager, "ttflist", fonts)
-    style._installed.cache_clear()
-    with pytest.warns(UserWarning, match="no installed font can draw 猫"):
-        ax = hs.boundex(nn.Identity(), UNIT).plot(names=["\N{SCRIPT SMALL G}", "猫"])
-    assert ax.get_legend().get_texts()[0].get_fontfamily()[-1] == "STIXGeneral"
-    style._installed.cache_clear()
+def test_a_letter_that_the_font_lacks_is_named():
+    decision = hs.boundex(nn.Identity(), UNIT, names=["a", "猫"])
+    with pytest.warns(UserWarning, match=f"Glyph {ord('猫')}"):
+        decision._repr_png_()

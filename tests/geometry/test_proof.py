@@ -29,16 +29,6 @@ from hyperstrip.read.importing import import_network
 from hyperstrip_book.toy import random_network
 
 
-@pytest.fixture
-def walking_only(monkeypatch):
-    """Small networks would take their skeleton."""
-
-    def refuse(*_):
-        raise routes.TooManyCells
-
-    monkeypatch.setattr(routes, "skeleton_of", refuse)
-
-
 @njit
 def compare(program, layout, work, count, slots):
     bounds.backward(program, layout, work, slots, work.weighed, count)

@@ -14,7 +14,6 @@ from torch import nn
 from wine import BOX, PLANE, X, Y, mlp, rows_at
 
 import hyperstrip as hs
-from hyperstrip.geometry.boundex import routes
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 POINTS, ROWS = sample(UNIT), rows_at(sample(BOX))
@@ -28,11 +27,10 @@ def network(outputs, *last):
 
 
 @pytest.fixture(params=["skeleton", "saved skeleton", "model", "proof"])
-def decide(request, monkeypatch, tmp_path):
+def decide(request, tmp_path):
     def decide(model, box=UNIT, plane=None, **options):
         if request.param == "proof":
-            monkeypatch.setattr(routes, "_FEW_NEURONS", -1)
-            monkeypatch.setattr(routes, "_FEW_TILES", np.inf)
+            request.getfixturevalue("walking_only")
         if "skeleton" not in request.param:
             return hs.boundex(model, box, plane=plane, **options)
         skeleton = hs.skelex(model, box, plane=plane)

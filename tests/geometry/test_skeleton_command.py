@@ -136,13 +136,11 @@ def test_joiners_and_inner_quotes_survive():
     [
         (["--names", "a,b,c"], "the model has 2 classes"),
         (["--names", "a,caf\udce9"], "is not UTF-8"),
-        (["--names", "a,猫", "-o", "map.png"], "no installed font can draw 猫"),
         (["-o", "2.onnx/map.svg"], "Not a directory: '2.onnx/map.svg'"),
     ],
 )
 def test_what_can_be_refused_before_the_work_is(more, message, capsys, monkeypatch):
     monkeypatch.delattr("hyperstrip.geometry.skelex.limits.activation_regions")
-    monkeypatch.setattr("hyperstrip.plotting.style._installed", lambda letters: ((), letters))
     assert skeleton(f"2.onnx {BOX}", *more) == 1
     assert message in capsys.readouterr().err
 

@@ -9,13 +9,12 @@ import shapely
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
 from hyperstrip.geometry.boundex.proof import CUT, SLOPED
 from hyperstrip.geometry.skelex.activation_regions import SQUARE
-from hyperstrip.plotting.maps import draw_lines, fill
-from hyperstrip.plotting.style import HALO, INK, WIDTH, roomiest
+from hyperstrip.plotting.maps import CREASES, draw_classes, draw_lines, fill, name_regions
+from hyperstrip.plotting.style import INK, WIDTH
 from hyperstrip.support.arrays import Floats
 from hyperstrip_book.figures import panels
 
@@ -25,32 +24,33 @@ _COLOURS = (
     *("#DDDDDD", "#44BB99", "#AAAA00", "#99DDFF", "#C3A6E8"),
 )
 _IMAGES = [(0, 0), (1, 0), (0, 1)]
-_ROOM_FOR_A_NAME = 0.032  # half of its height, as a share of the side
 
 
 def plot_stored_map(ax: Axes, result: Mapping[str, Any], names: Sequence[str]) -> None:
     (x0, x1), (y0, y1) = result["box"]
     if "creases" in result:
         width = float(np.clip(12 / np.sqrt(result["cells"]), 0.1, 0.6))
-        draw_lines(ax, shapely.from_wkt(result["creases"]), linewidth=width, alpha=0.6)
-    for label, text in result["polygons"].items():
-        parts = shapely.get_parts(shapely.from_wkt(text))
-        fill(ax, parts, [to_rgb(_COLOURS[int(label)])])
-        draw_lines(ax, shapely.boundary(shapely.multipolygons(parts)), linewidth=0.6)
-        _name_region(ax, shapely.multipolygons(parts), names[int(label)], x1 - x0)
+        draw_lines(
+            ax, shapely.from_wkt(result["creases"]), linewidth=width, alpha=0.6, zorder=CREASES
+        )
+    stored = {int(label): shapely.from_wkt(text) for label, text in result["polygons"].items()}
+    # Rounded coordinates may cross, and a speck may have lost its area.
+    parts = {
+        label: shapely.get_parts(
+            shapely.make_valid(shape, method="structure", keep_collapsed=False)
+        )
+        for label, shape in stored.items()
+    }
+    polygons = {
+        label: shapely.multipolygons(p) for label, p in parts.items() if shapely.area(p).sum()
+    }
+    draw_classes(ax, polygons, shapely.boundary([*stored.values()]), dict(enumerate(_COLOURS)), 0.6)
+    marked = shapely.multipoints(_IMAGES).buffer(0.07) if x1 - x0 > 1 else shapely.Polygon()
+    name_regions(
+        ax, polygons, names, marked, pointers=False, least_room=0.032
+    )  # the panels are small
     ax.set(xlim=(x0, x1), ylim=(y0, y1), aspect="equal", xticks=[], yticks=[])
     ax.spines[:].set_visible(True)
-
-
-def _name_region(ax: Axes, region: Any, name: str, side: float) -> None:
-    """Write the name where there is most room, unless that is too little."""
-    free = shapely.make_valid(region, method="structure")
-    if side > 1:  # the whole plane, on which the images are marked
-        free = free.difference(shapely.multipoints(_IMAGES).buffer(0.07))
-    if free.area:
-        (x, y), room = roomiest(free, name, (side, side))
-        if room > _ROOM_FOR_A_NAME:
-            ax.text(x, y, name, ha="center", va="center", size=8.5, path_effects=HALO)
 
 
 def mark_images(ax: Axes) -> None:

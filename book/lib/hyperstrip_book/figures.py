@@ -20,11 +20,13 @@ from hyperstrip.geometry.skelex.linear_regions import Tessellation, pixels, plot
 from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.plotting import solids
 from hyperstrip.plotting.maps import (
+    CREASES,
     MARKERS,
+    draw_data,
     draw_lines,
     draw_segments,
-    fill,
     frame,
+    gradient_colours,
 )
 from hyperstrip.plotting.style import (
     BLUE,
@@ -85,15 +87,13 @@ def plot_decision(
     tiles: Tessellation | None = None,
     data: ToyData | None = None,
 ) -> Axes:
-    """Draw the class polygons and their boundary, and over them any tiles' edges and data."""
-    ax = ax or plt.gca()
-    for label, polygon in decision.polygons.items():
-        fill(ax, shapely.get_parts(polygon), [pale_colour(label)])
+    """`decision.plot` as one of several panels: with no key of its own, and any tiles' edges."""
+    ax = decision.plot(*thinned(data) if data else (), ax=ax or plt.gca())
+    ax.get_legend().remove()  # type: ignore[union-attr]
+    for key in [line for line in ax.lines if line.get_gid() == "class"]:
+        key.remove()
     if tiles is not None:
-        draw_segments(ax, tiles.edges, alpha=0.45)
-    if data is not None:
-        plot_data(data, ax)
-    draw_lines(ax, decision.boundary)
+        draw_segments(ax, tiles.edges, alpha=0.45, zorder=CREASES)
     frame(ax, decision.box)
     return ax
 
@@ -108,22 +108,14 @@ def plot_sampled_decision(model: torch.nn.Module, data: ToyData, ax: Axes) -> No
     plot_data(data, ax)
 
 
-def plot_data(data: ToyData, ax: Axes) -> None:
-    """Training points, thinned evenly where there are too many to see."""
+def thinned(data: ToyData) -> tuple[Floats, Ints]:
+    """Training points and their labels, thinned evenly where there are too many to see."""
     step = -(-len(data.points) // _MOST_POINTS)
-    points, labels = data.points[::step], data.labels[::step]
-    few = len(points) < 20
-    for label in range(data.classes):
-        x, y = points[labels == label].T
-        ax.scatter(
-            x,
-            y,
-            s=70 if few else 5,
-            marker=MARKERS[label % len(MARKERS)],
-            color=np.array(to_rgb(class_colour(label))) * (1 if few else 0.8),
-            edgecolors=INK if few else "none",
-            zorder=3 if few else 1.5,
-        )
+    return data.points[::step], data.labels[::step]
+
+
+def plot_data(data: ToyData, ax: Axes) -> None:
+    draw_data(ax, *thinned(data), {}, zorder=3)
     frame(ax, data.box)
 
 
@@ -180,26 +172,14 @@ def plot_crossed(skeleton: Skeleton, decision: Decision, ax: Axes) -> Axes:
 _SIGNS = {1: ("positive", VERMILION, "^"), 0: ("zero", "white", "o"), -1: ("negative", BLUE, "v")}
 
 
-def _colours(skeleton: NeuronSkeleton) -> Any:
-    """Grey for a flat tile, and for the others a colour that only equal gradients share."""
-    gradients = skeleton.affine[:, :2].round(9) + 0.0
-    _, kind = np.unique(gradients, axis=0, return_inverse=True)
-    palette = np.delete(matplotlib.colormaps["Set3"](range(12)), 8, 0)  # without its grey
-    colours = palette[kind % len(palette)]
-    colours[~gradients.any(1), :3] = 0.88
-    return colours
-
-
 def plot_skeleton(skeleton: NeuronSkeleton, ax: Axes, signs: bool = False) -> None:
     """A skeleton from above. With `signs`, each vertex shows the sign of the function there."""
-    fill(ax, skeleton.polygons, _colours(skeleton))
-    draw_lines(ax, shapely.boundary(skeleton.polygons), linewidth=0.8)
+    skeleton.plot(ax=ax)
     points, values = skeleton.vertices()
     for sign, (label, color, marker) in _SIGNS.items() if signs else ():
         x, y = points[np.sign(values.round(8)) == sign].T
         (dots,) = ax.plot(x, y, marker, color=color, markeredgecolor=INK, label=label)
         dots.set(clip_on=False, in_layout=False)
-    frame(ax, shapely.total_bounds(skeleton.polygons).reshape(2, 2).T)
 
 
 def plot_surface(skeleton: NeuronSkeleton, ax: Any) -> None:
@@ -209,7 +189,7 @@ def plot_surface(skeleton: NeuronSkeleton, ax: Any) -> None:
         np.column_stack([ring, ring @ affine[:2] + affine[2]])
         for ring, affine in zip(rings, skeleton.affine, strict=True)
     ]
-    colours = _colours(skeleton)
+    colours = gradient_colours(skeleton.affine[:, :2])
     ax.add_collection3d(Poly3DCollection(faces, facecolors=colours, edgecolors=INK, linewidths=0.7))
     ax.auto_scale_xyz(*np.vstack(faces).T)
     ax.set(xlabel="$x_1$", ylabel="$x_2$", zlabel="$f$")

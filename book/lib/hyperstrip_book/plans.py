@@ -1,12 +1,18 @@
-"""Which runs the book needs."""
+"""Which runs the book needs.
+
+`python -m hyperstrip_book.plans` writes them to data/plans, where `hyperstrip sweep` reads them.
+"""
 
 import itertools
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from hyperstrip.activations import LABELS, TABLE_1
 from hyperstrip.experiments.spec import SEEDS, RunSpec, grid
+from hyperstrip.models import PROTOCOL
+from hyperstrip.support.files import BOOK_DATA, write_atomically
 from hyperstrip_book import declared
 from hyperstrip_book.declared import CONTENDERS, FEATURES, Family
 
@@ -111,3 +117,20 @@ def book_plan(dataset: str) -> list[RunSpec]:
 
 def _distinct(specs: Iterable[RunSpec]) -> list[RunSpec]:
     return list(dict.fromkeys(specs))
+
+
+def write_plan(dataset: str) -> None:
+    seeds: dict[str, list[int]] = {}
+    for spec in book_plan(dataset):
+        run: dict[str, Any] = {"activation": spec.activation, "width": spec.width}
+        run |= replace(spec, options={}).changes | (
+            {"options": spec.options} if spec.options else {}
+        )
+        seeds.setdefault(json.dumps(run), []).append(spec.seed)
+    text = "".join(f"[{run}, {numbers}]\n" for run, numbers in seeds.items())
+    write_atomically(BOOK_DATA / "plans" / f"{dataset}.jsonl", text.encode())
+
+
+if __name__ == "__main__":
+    for name in PROTOCOL:
+        write_plan(name)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -13,18 +14,18 @@ import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional
 
 from hyperstrip.activations import activation
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments import arithmetic, hardware
+from hyperstrip.experiments import hardware
 from hyperstrip.experiments.records import Checkpoint, Record
 from hyperstrip.experiments.seeding import generator, seeded
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.tasks import TASKS, Setup, load_data
 from hyperstrip.experiments.training import Run
-from hyperstrip.models import Adam, ConvTrunk, classifier
+from hyperstrip.models import ConvTrunk, classifier
 from hyperstrip.support.files import write_atomically
+from hyperstrip_book import stacks
 from hyperstrip_book.toy import ToyData
 
 FORMAT = 1
@@ -98,17 +99,9 @@ class Ensemble:
         weights, biases = ([t[start:stop] for t in part] for part in (self.weights, self.biases))
         return Ensemble(self.activation, self.recipe, weights, biases)
 
-    def logits(self, x: Tensor) -> Tensor:
-        """(seeds, n, inputs) to (seeds, n, outputs), in the dtype of x."""
-        function = activation(self.activation)
-        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            x = function(x) if depth else x
-            x = torch.baddbmm(bias.to(x.dtype)[:, None], x, weight.to(x.dtype).mT)
-        return x
-
     def accuracy(self, data: ToyData) -> NDArray[np.float64]:
         """Each seed's test accuracy, in float64 so that processors agree."""
-        logits = self.logits(torch.tensor(data.test_points).expand(len(self), -1, -1))
+        logits = torch.stack([model(torch.tensor(data.test_points)) for model in self])
         predicted = logits[..., 0] > 0 if self.recipe.one_output else logits.argmax(-1)
         return (predicted.numpy() == data.test_labels).mean(1)
 
@@ -126,37 +119,30 @@ def train_ensemble(
     sizes = [len(data.box), *hidden, 1 if recipe.one_output else data.classes]
     on = hardware.find_device(device)
     numbers = range(first_seed, first_seed + seeds)
-    starts = zip(*(_initial_layers(sizes, seed) for seed in numbers), strict=True)
-    tensors = [torch.stack(part).to(on) for part in starts]
-    trained = tensors[:-2] if recipe.bare else tensors
-    if recipe.bare:
-        tensors[-2].fill_(1), tensors[-1].zero_()
-    ensemble = Ensemble(activation, recipe, tensors[::2], tensors[1::2])
-    optimizer = Adam(
-        [t.requires_grad_() for t in trained],
-        recipe.learning_rate,
+    batches_an_epoch = math.ceil(len(data.points) / (recipe.batch_size or len(data.points)))
+    (stack,) = stacks.train(
+        (_initial_layers(sizes, seed, recipe.bare) for seed in numbers),
+        [activation],
+        [recipe.learning_rate],
+        _batches(data, numbers, recipe, on),
+        on,
+        stops=[recipe.epochs * batches_an_epoch],
         weight_decay=recipe.weight_decay,
-        fused=True,
+        train_last_layer=not recipe.bare,
     )
-    with arithmetic.repeatable():
-        for x, labels in _batches(data, numbers, recipe, on):
-            logits = ensemble.logits(x)
-            if recipe.one_output:
-                losses = functional.softplus(logits[..., 0] * (1 - 2 * labels))
-            else:
-                losses = functional.cross_entropy(logits.mT, labels, reduction="none")
-            optimizer.zero_grad()
-            losses.mean(1).sum().backward()
-            optimizer.step()
-    tensors = [t.detach().cpu() for t in tensors]
-    return Ensemble(activation, recipe, tensors[::2], tensors[1::2])
+    layers = [layer[:, 0, 0].cpu() for layer in stack.layers]
+    return Ensemble(activation, recipe, layers[::2], [bias[..., 0] for bias in layers[1::2]])
 
 
-def _initial_layers(sizes: list[int], seed: int) -> Iterator[Tensor]:
-    stream = generator(seed, "weights")
+def _initial_layers(sizes: list[int], seed: int, bare: bool) -> list[Tensor]:
+    layers, stream = [], generator(seed, "weights")
     for fan_in, fan_out in itertools.pairwise(sizes):
-        yield nn.init.xavier_uniform_(torch.empty(fan_out, fan_in), generator=stream)
-        yield torch.empty(fan_out).uniform_(-(fan_in**-0.5), fan_in**-0.5, generator=stream)
+        weight = nn.init.xavier_uniform_(torch.empty(fan_out, fan_in), generator=stream)
+        bias = torch.empty(fan_out, 1).uniform_(-(fan_in**-0.5), fan_in**-0.5, generator=stream)
+        layers += [weight, bias]
+    if bare:
+        weight.fill_(1), bias.zero_()
+    return layers
 
 
 def _batches(

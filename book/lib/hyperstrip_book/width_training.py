@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator, Sequence
 from functools import partial
 from types import SimpleNamespace
 
@@ -9,15 +10,14 @@ import pandas as pd
 import torch
 from loky import ProcessPoolExecutor
 from torch import Tensor, nn
-from torch.nn import functional
 
-from hyperstrip.activations import activation
 from hyperstrip.data.splits import Split
 from hyperstrip.experiments import arithmetic, hardware, origins
 from hyperstrip.experiments.seeding import generator
-from hyperstrip.models import Adam, Standardise
+from hyperstrip.models import Standardise
 from hyperstrip.support.files import BOOK_DATA, data_folder, write_atomically
 from hyperstrip.support.progress import bar
+from hyperstrip_book import stacks
 from hyperstrip_book.real_tables import RealTable, load_table
 from hyperstrip_book.stored import missing, own_folder
 from hyperstrip_book.width_protocol import ACTIVATIONS, PROTOCOL, Protocol
@@ -36,7 +36,7 @@ def split_rows(table: RealTable, seed: int) -> list[Tensor]:
 def _parts(table: RealTable, seed: int, device: torch.device) -> list[Split]:
     inputs, rows = torch.tensor(table.inputs), split_rows(table, seed)
     scaled = Standardise(inputs.shape[1]).fit(inputs[rows[0]])(inputs).float()
-    return [Split(scaled, torch.tensor(table.labels))[own].to(device) for own in rows]
+    return [Split(scaled, torch.tensor(table.labels))[part].to(device) for part in rows]
 
 
 def first_layers(sizes: tuple[int, int, int], seed: int) -> list[Tensor]:
@@ -55,77 +55,39 @@ def batch_rows(size: int, seed: int, protocol: Protocol) -> Tensor:
     return torch.cat(orders)[:needed].view(-1, protocol.batch_size)
 
 
-_FUNCTIONS = [activation(name) for name in ACTIVATIONS]
-
-
-def _logits(layers: list[Tensor], x: Tensor) -> Tensor:
-    """Each layer is (splits, activations, rates, out, in), and x is (splits, rows, columns).
-
-    The result is (splits, activations * rates, classes, rows).
-    """
-    first, first_bias, last, last_bias = layers
-    z = torch.baddbmm(first_bias.flatten(1, 3), first.flatten(1, 3), x.mT)
-    z = z.unflatten(1, first.shape[1:4])
-    hidden = torch.stack([f(own) for f, own in zip(_FUNCTIONS, z.unbind(1), strict=True)], 1)
-    flat = torch.baddbmm(*(own.flatten(0, 2) for own in (last_bias, last, hidden)))
-    return flat.unflatten(0, (len(x), -1))
-
-
-def _losses(logits: Tensor, labels: Tensor) -> Tensor:
-    """Each network's cross-entropy, summed over the rows. The labels are (splits, rows)."""
-    right = functional.one_hot(labels, logits.shape[2]).mT[:, None].to(logits.dtype)
-    return -torch.einsum("snkr,sokr->sn", logits.log_softmax(2), right)
-
-
-@torch.no_grad()
-def _scores(layers: list[Tensor], parts: list[Split]) -> Tensor:
+def _scores(stack: stacks.Stack, parts: Sequence[Split]) -> Tensor:
     """(splits, activations, rates, 2): each network's accuracy and loss on its split's part."""
-    sums = layers[0].new_zeros(len(parts), layers[0].shape[1:3].numel(), 2)
+    shape = stack.layers[0].shape[1:3]
+    sums = stack.layers[0].new_zeros(len(parts), shape.numel(), 2)
     for seed, part in enumerate(parts):
         for start in range(0, len(part), _ROWS_AT_A_TIME):
             batch = part[start : start + _ROWS_AT_A_TIME]
-            logits = _logits([own[seed, None] for own in layers], batch.inputs[None])
+            logits = stack.of_seed(seed).logits(batch.inputs[None])
             sums[seed, :, 0] += (logits[0].max(1).indices == batch.labels).sum(1)
-            sums[seed, :, 1] += _losses(logits, batch.labels[None])[0]
+            sums[seed, :, 1] += stack.losses(logits, batch.labels[None])[0]
         sums[seed] /= len(part)
-    return sums.unflatten(1, layers[0].shape[1:3]).cpu()
+    return sums.unflatten(1, shape).cpu()
+
+
+def _batches(train: Sequence[Split], protocol: Protocol) -> Iterator[tuple[Tensor, Tensor]]:
+    device = train[0].labels.device
+    orders = [batch_rows(len(part), seed, protocol).to(device) for seed, part in enumerate(train)]
+    for step in zip(*orders, strict=True):
+        batches = [part[rows] for part, rows in zip(train, step, strict=True)]
+        yield torch.stack([b.inputs[:] for b in batches]), torch.stack([b.labels for b in batches])
 
 
 def train_width(table: RealTable, width: int, protocol: Protocol, device: str) -> pd.DataFrame:
-    """A row for each split, activation, rate and stop. The networks share no gradient."""
+    """A row for each split, activation, rate and stop."""
     on, seeds = hardware.find_device(device), range(protocol.splits)
     train, validation, test = zip(*(_parts(table, seed, on) for seed in seeds), strict=True)
     sizes = table.inputs.shape[1], width, int(table.labels.max()) + 1
-    starts = [
-        torch.stack(own) for own in zip(*(first_layers(sizes, s) for s in seeds), strict=True)
-    ]
-    groups = [
-        [own[:, None].repeat(1, len(ACTIVATIONS), 1, 1).to(on).requires_grad_() for own in starts]
-        for _ in protocol.rates
-    ]
-    optimizer = Adam(
-        [{"params": own, "lr": rate} for own, rate in zip(groups, protocol.rates, strict=True)],
-        fused=True,
+    starts, batches = [first_layers(sizes, seed) for seed in seeds], _batches(train, protocol)
+    stopped = stacks.train(
+        starts, ACTIVATIONS, protocol.rates, batches, on, stops=protocol.stops, cosine=True
     )
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, protocol.stops[-1])
-    orders = [batch_rows(len(train[seed]), seed, protocol).to(on) for seed in seeds]
-
-    def layers() -> list[Tensor]:
-        return [torch.stack(own, 2) for own in zip(*groups, strict=True)]
-
-    scores = []
     with arithmetic.repeatable():
-        for step, rows in enumerate(zip(*orders, strict=True), 1):
-            batches = [part[own] for part, own in zip(train, rows, strict=True)]
-            logits = _logits(layers(), torch.stack([batch.inputs[:] for batch in batches]))
-            losses = _losses(logits, torch.stack([batch.labels for batch in batches]))
-            optimizer.zero_grad()
-            (losses.sum() / protocol.batch_size).backward()
-            optimizer.step()
-            schedule.step()
-            if step in protocol.stops:
-                both = [_scores(layers(), list(parts)) for parts in (validation, test)]
-                scores.append(torch.cat(both, -1))
+        scores = [torch.cat([_scores(s, validation), _scores(s, test)], -1) for s in stopped]
     index = pd.MultiIndex.from_product(
         [protocol.stops, seeds, ACTIVATIONS, protocol.rates],
         names=["stop", "split", "activation", "rate"],
@@ -167,14 +129,14 @@ def load_widths(p: SimpleNamespace, protocol: Protocol = PROTOCOL) -> pd.DataFra
         tables = [load_table(name, data_folder(p.data_dir), p.download) for name in owed]
         study = partial(_study_with_origin, protocol=protocol, device=p.device)
         notes = path.with_suffix(".json")
-        origins = json.loads(notes.read_bytes()) if notes.exists() else {}
+        trained_by = json.loads(notes.read_bytes()) if notes.exists() else {}
         with ProcessPoolExecutor(p.jobs) as pool:
             studies = bar(
                 True, iterable=pool.map(study, owed, tables), total=len(owed), unit="table"
             )
             for (runs, origin), name in zip(studies, owed, strict=True):
-                origins[name] = origin
-                write_atomically(notes, json.dumps(origins, indent=1).encode())
+                trained_by[name] = origin
+                write_atomically(notes, json.dumps(trained_by, indent=1).encode())
                 done.append(runs)
                 text = pd.concat(done).to_csv(index=False, float_format="%.6g")
                 write_atomically(path, text.encode())

@@ -98,7 +98,9 @@ def run(arguments: argparse.Namespace) -> None:
     names = None if arguments.names is None else parsing.names(arguments.names, "--names")
     box, plane = parsing.box(arguments.box, "--box", solid=True), _plane(arguments)
     output = Path(arguments.output).expanduser() if arguments.output else None
-    kind = output and _kind_of(output, len(box), [*(names or ()), arguments.axes or ""])
+    kind = output and _kind_of(output, len(box))
+    texts = [*(names or ()), arguments.axes or ""]
+    class_names(texts, len(texts))
     rules.parse(arguments.rule, arguments.levels, arguments.of)
     if arguments.inside is not None and kind in (None, "npz", "geojson", *_PICTURES):
         raise hs.HyperstripError("--inside is for a mesh: write a .ply, .stl or .glb file with -o")
@@ -128,17 +130,13 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"sample {sample} lies at s = {round(s, 9) + 0:g}, t = {round(t, 9) + 0:g}")
 
 
-def _kind_of(output: Path, sides: int, texts: list[str]) -> str:
-    """The file's ending, if such a file can be written there with these texts in it."""
-    from hyperstrip.geometry.classes import class_names
-    from hyperstrip.plotting import meshes, style
+def _kind_of(output: Path, sides: int) -> str:
+    """The file's ending, if such a file can be written there."""
+    from hyperstrip.plotting import meshes
 
     endings = ("geojson",) if sides == 2 else meshes.KINDS
     what = f"file ending for a box of {sides} sides"
     kind = parsing.choice(output.suffix[1:], what, (*_PICTURES, *endings, "npz"))
-    letters = "".join(class_names(texts, len(texts)))
-    if kind in ("png", "pdf") and (missing := style.fonts_for(letters)[1]):
-        raise hs.HyperstripError(f"{style.no_font(missing)}, or write an .svg")
     if kind in meshes.KINDS:
         meshes.library()
     check_writable(output)
@@ -173,9 +171,11 @@ def _extract(
     classes["of"] = arguments.of
     for name in ("probes", "max_pieces", "max_cells"):
         if (value := getattr(arguments, name)) is not None:
-            if (name == "max_cells") == alone:
-                needs = "does not go with" if alone else "needs"
-                raise hs.HyperstripError(f"--{name.replace('_', '-')} {needs} --boundary-only")
+            flag, is_for_cells = f"--{name.replace('_', '-')}", name == "max_cells"
+            if is_for_cells and alone:
+                raise hs.HyperstripError(f"{flag} does not go with --boundary-only")
+            if not is_for_cells and not alone:
+                raise hs.HyperstripError(f"{flag} needs --boundary-only")
             options[name] = value
     if alone:
         result = hs.boundex(arguments.model, box, **options | classes)

@@ -14,6 +14,7 @@ returns a module that gives logits, and activation() makes a new layer.
 """
 
 import argparse
+import json
 import os
 from functools import partial
 from pathlib import Path
@@ -21,11 +22,11 @@ from typing import Any
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import tuning
-from hyperstrip.experiments.spec import activation_name, dataset_name
+from hyperstrip.experiments.spec import RunSpec, activation_name, dataset_name
 from hyperstrip.experiments.sweep import sweep
 from hyperstrip.models import PROTOCOL
 from hyperstrip.support import parsing
-from hyperstrip_book import plans
+from hyperstrip.support.files import BOOK_DATA
 
 _LISTS: dict[str, tuple[Any, str]] = {
     "activations": (
@@ -118,11 +119,22 @@ def run(arguments: argparse.Namespace) -> None:
         _, records = tuning.run_grid(train, dataset, **chosen)
         tuning.warn_of_weak_runs(records)
     else:
-        records = train(plans.book_plan(dataset))
+        records = train(read_plan(dataset))
     diverged = sum(record.status == "diverged" for record in records)
     folder = Path(arguments.runs_dir, records[0].spec.folder)
     held = _count(len(list(folder.expanduser().glob("*.json"))), "record")
     print(f"{_count(len(records), 'run')} done, {diverged} diverged; {folder} holds {held}")
+
+
+def read_plan(dataset: str) -> list[RunSpec]:
+    """All the runs that the book reads, seed by seed. Each line of its file holds several seeds."""
+    lines = (BOOK_DATA / "plans" / f"{dataset}.jsonl").read_text().splitlines()
+    specs = [
+        RunSpec(dataset, seed=seed, **run)
+        for run, seeds in map(json.loads, lines)
+        for seed in seeds
+    ]
+    return sorted(specs, key=lambda spec: spec.seed)
 
 
 def _count(number: int, noun: str) -> str:

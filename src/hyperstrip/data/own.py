@@ -17,6 +17,7 @@ from torch.utils.data import Dataset, IterableDataset
 from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
 from hyperstrip.support.arrays import without_tensors
+from hyperstrip.support.parsing import unless_positions
 
 # A torch data set that is larger than this stays where it is.
 _HELD_BYTES = 2**30
@@ -24,6 +25,8 @@ _HELD_BYTES = 2**30
 _SPOT_CHECKS = 200
 # Numbers are a quantity, and no classes, if many differ and a quarter of those have few rows.
 _MANY_LABELS, _FEW_ROWS = 10, 5
+#: A set's inputs, its labels, and what the inputs were divided by.
+_Part = tuple[Any, list[Any], int]
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,8 @@ class OwnData:
     digest: str
     #: What the user's inputs were divided by.
     divisor: int
-    columns: tuple[str, ...] | None  # a table's, unless they are mere positions
-    labels: tuple[str, ...] | None  # in the order of the outputs; likewise
+    columns: tuple[str, ...] | None  # a table's
+    labels: tuple[str, ...] | None  # in the order of the outputs, unless they are mere positions
 
 
 @dataclass(frozen=True)
@@ -70,13 +73,12 @@ def read_data(data: Any) -> OwnData:
             raise HyperstripError(
                 f"{name} set must be a pair (X, y) or a torch Dataset, not a {type(part).__name__}"
             )
-    (train, train_labels), (test, test_labels) = parts
+    (train, train_labels, divisor), (test, test_labels, test_divisor) = parts
     if train[:1].shape != test[:1].shape:
         shapes = (tuple(inputs[:1].shape[1:]) for inputs in (train, test))
         raise HyperstripError("a training input has shape {}, and a test input {}".format(*shapes))
     _check_folders(*data)
-    kinds = [str(getattr(part[0], "dtype", "")) for part in data if isinstance(part, tuple | list)]
-    if len({kind.endswith("uint8") for kind in kinds}) > 1 and train[:1].dim() > 2:
+    if divisor != test_divisor:
         raise HyperstripError(
             "only one set's images are bytes, which are divided by 255; give both one type"
         )
@@ -93,14 +95,9 @@ def read_data(data: Any) -> OwnData:
             "memory. Hold some rows out, for example with train_test_split.",
             stacklevel=2,
         )
-    divisor = 255 if _of_bytes(data[0]) else 1
-    names = _unless_positions([] if columns is None else list(columns)), _unless_positions(known)
-    return OwnData(*splits, len(known), digest.hexdigest()[:16], divisor, *names)
-
-
-def _unless_positions(names: list[Any]) -> tuple[str, ...] | None:
-    texts = tuple(map(str, names))
-    return None if texts == tuple(map(str, range(len(names)))) else texts
+    names = tuple(map(str, () if columns is None else columns)) or None
+    digested = digest.hexdigest()[:16]
+    return OwnData(*splits, len(known), digested, divisor, names, unless_positions(known))
 
 
 def _repeats(train: Any, test: Any) -> bool:
@@ -112,21 +109,19 @@ def _repeats(train: Any, test: Any) -> bool:
     return 2 * sum(row in seen for row in sample) > len(sample)
 
 
-def _of_bytes(part: Any) -> bool:
-    """Whether the inputs are images of bytes. A data set's PIL images count as floats."""
-    if isinstance(part, tuple | list):
-        first = part[0][:1] if isinstance(part[0], tuple | list | Tensor) else part[0]
-    else:
-        first = [] if hasattr(x := part[0][0], "getbands") else [x]
-    array = np.asarray(without_tensors(first))
-    return array.dtype == np.uint8 and array.ndim > 2
+def _scaled(inputs: Tensor) -> tuple[Tensor, int]:
+    """A batch whose bytes have become floats, and what it was divided by: 255 for images."""
+    if inputs.dtype != torch.uint8:
+        return inputs, 1
+    divisor = 255 if inputs.dim() > 2 else 1
+    return inputs / divisor, divisor
 
 
 def _is_indexed(part: Any) -> bool:
     return isinstance(part, Sized) and hasattr(part, "__getitem__") and not hasattr(part, "shape")
 
 
-def _from_pair(pair: Any, columns: Any, name: str, digest: Any) -> tuple[Tensor, list[Any]]:
+def _from_pair(pair: Any, columns: Any, name: str, digest: Any) -> _Part:
     X, y = pair
     if columns is not None and hasattr(X, "columns") and list(X.columns) != list(columns):
         if odd := set(X.columns) ^ set(columns):
@@ -142,17 +137,15 @@ def _from_pair(pair: Any, columns: Any, name: str, digest: Any) -> tuple[Tensor,
         raise HyperstripError(f"{name} labels have shape {labels.shape}; give one for each input")
     if len(inputs) != len(labels):
         raise HyperstripError(f"{name} set has {len(inputs):,} inputs but {len(labels):,} labels")
-    inputs = inputs[:, None] if inputs.dim() == 1 else inputs
-    inputs = inputs / 255 if inputs.dtype == torch.uint8 and inputs.dim() > 2 else inputs
-    inputs = inputs.float() if inputs.dtype == torch.uint8 else inputs
+    inputs, divisor = _scaled(inputs[:, None] if inputs.dim() == 1 else inputs)
     for row, column in (~inputs.flatten(1).isfinite()).nonzero()[:1].tolist():
         where = f", column {X.columns[column]!r}" if hasattr(X, "columns") else ""
         raise HyperstripError(f"{name} inputs hold NaN or infinity, in row {row}{where}")
     _add(digest, inputs)
-    return inputs, labels.ravel().tolist()
+    return inputs, labels.ravel().tolist(), divisor
 
 
-def _from_dataset(dataset: Any, name: str, digest: Any) -> tuple[Any, list[Any]]:
+def _from_dataset(dataset: Any, name: str, digest: Any) -> _Part:
     if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized) or not len(dataset):
         raise HyperstripError(f"{name} set is empty, or has no length")
     before, rows = _random_states(), range(0, len(dataset), -(-len(dataset) // _SPOT_CHECKS))
@@ -174,7 +167,11 @@ def _from_dataset(dataset: Any, name: str, digest: Any) -> tuple[Any, list[Any]]
             _add(digest, x)
         labels.append(label)
     steady = first == again and _random_states() == before
-    return held if held is not None and steady else _Lazy(dataset), labels
+    return (
+        held if held is not None and steady else _Lazy(dataset),
+        labels,
+        _example(dataset, 0, name)[2],
+    )
 
 
 def _digest_of(inputs: Tensor) -> bytes:
@@ -189,7 +186,7 @@ def _random_states() -> Any:
 def _examples(dataset: Any, name: str) -> Iterator[tuple[Tensor, Any]]:
     shape = None
     for row in range(len(dataset)):
-        x, label = _example(dataset, row, name)
+        x, label, _ = _example(dataset, row, name)
         if x.shape != (shape := shape or x.shape):
             raise HyperstripError(
                 f"{name} set's input {row} has shape {tuple(x.shape)}, and its first "
@@ -200,7 +197,8 @@ def _examples(dataset: Any, name: str) -> Iterator[tuple[Tensor, Any]]:
         yield x, label
 
 
-def _example(dataset: Any, row: int, name: str) -> tuple[Tensor, Any]:
+def _example(dataset: Any, row: int, name: str) -> tuple[Tensor, Any, int]:
+    """An input, its label, and what the model must divide the like of it by."""
     example = dataset[row]
     if not isinstance(example, tuple | list) or len(example) != 2:
         raise HyperstripError(f"{name} set must give (input, label) pairs")
@@ -208,11 +206,10 @@ def _example(dataset: Any, row: int, name: str) -> tuple[Tensor, Any]:
     label = np.array(without_tensors(example[1]), object)
     if label.size != 1:
         raise HyperstripError(f"{name} labels have shape {label.shape}; give one for each input")
-    if hasattr(example[0], "getbands"):  # a PIL image, as ToTensor would give it
-        x = x.reshape(*x.shape[:2], -1).permute(2, 0, 1)
-    if x.dtype == torch.uint8:
-        x = x / 255 if x.dim() > 1 else x.float()
-    return torch.atleast_1d(x), label.item()
+    if hasattr(example[0], "getbands"):  # a PIL image, which the model takes as ToTensor gives it
+        x, _ = _scaled(x.reshape(*x.shape[:2], -1).permute(2, 0, 1))
+    batch, divisor = _scaled(torch.atleast_1d(x)[None])
+    return batch[0], label.item(), divisor
 
 
 def _as_inputs(values: Any, name: str) -> Tensor:

@@ -1,1 +1,1 @@
-"""Training runs: their specs, models, loop, records, sweeps and statistics."""
+"""Training runs: their specs, a user's code, the loop, records, sweeps and statistics."""

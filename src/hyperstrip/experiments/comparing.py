@@ -16,12 +16,8 @@ from hyperstrip.experiments.records import Record, find_records, record_path
 from hyperstrip.experiments.results import Results
 from hyperstrip.experiments.spec import SEEDS, RunSpec, activation_name, handed_over
 from hyperstrip.experiments.sweep import sweep
-from hyperstrip.models import SHARED
 from hyperstrip.support import parsing
 from hyperstrip.support.files import BOOK_DATA
-
-_SETTINGS = [name for name in SHARED if name != "tuned"]
-_WHERE = ("data_dir", "device", "download", "jobs", "scheduler", "progress")
 
 
 def compare(
@@ -31,14 +27,34 @@ def compare(
     widths: int | Iterable[int] = (10,),
     seeds: int | Iterable[int] = SEEDS,
     runs_dir: str | os.PathLike[str] = "runs",
-    **settings: Any,
+    *,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | Iterable[float] | None = None,
+    optimizer: str | None = None,
+    dropout: float | None = None,
+    standardise: bool | None = None,
+    trunk_activation: str | Callable[[], nn.Module] | None = None,
+    backbone: str | None = None,
+    feature_scale: float | None = None,
+    validation_fraction: float | None = None,
+    options: Mapping[str, float | bool] | None = None,
+    name: str = "data",
+    book: bool = True,
+    train: bool = True,
+    data_dir: str | Path | None = None,
+    download: bool = False,
+    device: str = "cpu",
+    jobs: int = 1,
+    scheduler: str | None = None,
+    progress: bool = True,
 ) -> Results:
     """Train each activation at each width and seed, unless that run has a record already.
 
     ``"cifar10"`` and ``"imagenette"`` get the paper's protocol. Your own data gets no dropout,
     standardised columns and activations, and for every activation the same search over learning
     rates, which are chosen on validation data.
-    A setting that you give is obeyed, and a list of rates is searched.
+    A setting that you give is obeyed; one that you leave at None gets that default.
 
     It can be stopped at any time, and resumes from the last finished epoch. If your code or data
     has changed since a run in ``runs_dir``, it says so and stops.
@@ -49,53 +65,82 @@ def compare(
         torch ``Dataset``; or a function that returns those.
     :param model: ``build(activation, width)``, which returns a module that gives logits.
         ``activation()`` makes a new layer. By default, the book's model.
-    :param settings: ``epochs``, ``batch_size``, ``learning_rate``, ``optimizer``, ``dropout``,
-        ``standardise``, ``trunk_activation``, ``backbone``, ``feature_scale``,
-        ``validation_fraction``, ``options``,
-        ``data_dir``, ``download``, ``device``, ``jobs`` (1) and ``scheduler``, as in
-        ``hyperstrip sweep --help``. Also ``name``, which keeps your data sets apart in one folder,
-        ``progress``, ``book=False``, which trains runs that the book has stored, and
-        ``train=False``, which only reads the runs that exist.
+    :param epochs: 30 by default.
+    :param batch_size: 64 for CIFAR-10, and otherwise 32.
+    :param learning_rate: one, or a list to search. The paper's is 1e-4.
+    :param optimizer: ``"adam"``, the default, or ``"sgd"``, with no momentum.
+    :param dropout: after the dense layer; 0.5 on the book's data sets.
+    :param standardise: scale a table's columns, and the activation's output, to a deviation of 1.
+    :param trunk_activation: that of the convolutions; ReLU by default.
+    :param backbone: the network that gives Imagenette's features.
+    :param feature_scale: a factor on the dense layer's input, such as 1/255.
+    :param validation_fraction: the share of the training set to hold out; 0.2 in a search.
+    :param options: every activation's, such as ``{"gain": 2}``.
+    :param name: keeps your data sets apart in one folder.
+    :param book: False trains even the runs that the book has stored.
+    :param train: False only reads the runs that exist.
+    :param data_dir: the folder of CIFAR-10 and Imagenette; ``download`` fetches them.
+    :param device: ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    :param jobs: runs at a time, each in a process of its own.
+    :param scheduler: the address of a Dask cluster to train on.
     """
-    known = [*_SETTINGS, "options", *_WHERE, "name", "book", "train"]
-    settings = {parsing.choice(key, "setting", known): value for key, value in settings.items()}
-    where = {key: settings.pop(key) for key in _WHERE if key in settings}
-    title, book = settings.pop("name", "data"), parsing.flag(settings.pop("book", True), "book")
-    train = parsing.flag(settings.pop("train", True), "train")
+    book, train = parsing.flag(book, "book"), parsing.flag(train, "train")
     given: dict[str, Any] = {}
 
-    def named(thing: Any, name: str) -> str:
+    def named(thing: Any, label: str) -> str:
         if isinstance(thing, str):
             return thing
-        if given.setdefault(handed_over(name), thing) is not thing:
-            raise HyperstripError(f"two different things are named {name!r}")
-        return handed_over(name)
+        if given.setdefault(handed_over(label), thing) is not thing:
+            raise HyperstripError(f"two different things are named {label!r}")
+        return handed_over(label)
 
     labels: dict[str, str] = {}
     for label, entry in _labelled(activations).items():
-        name = activation_name(named(_built_in(entry), str(label)))
-        if name in labels:
-            raise HyperstripError(f"{labels[name]!r} and {label!r} are the same activation")
-        labels[name] = str(label)
-    if (trunk := settings.get("trunk_activation")) is not None:
-        by_label = [name for name, label in labels.items() if trunk in (label, given.get(name))]
-        settings["trunk_activation"] = next(iter(by_label), None) or named(
-            _built_in(trunk), _name_of(trunk)
-        )
-    if model is not None:
-        settings["model"] = named(model, _name_of(model))
-    sizes, numbers = parsing.wholes(widths, "width"), parsing.wholes(seeds, "seed")
+        key = activation_name(named(_built_in(entry), str(label)))
+        if key in labels:
+            raise HyperstripError(f"{labels[key]!r} and {label!r} are the same activation")
+        labels[key] = str(label)
+    if (trunk := trunk_activation) is not None:
+        by_label = [key for key, label in labels.items() if trunk in (label, given.get(key))]
+        trunk = by_label[0] if by_label else named(_built_in(trunk), _name_of(trunk))
     folder = Path(runs_dir).expanduser()
     from_book: dict[RunSpec, Record] = {}
 
     def run(specs: list[RunSpec]) -> list[Record]:
         unrecorded = [spec for spec in specs if book and not record_path(folder, spec).exists()]
         from_book.update({r.spec: r for r in find_records(BOOK_DATA / "runs", unrecorded)})
-        wanted = [spec for spec in specs if spec not in from_book]
-        return [*sweep(wanted, folder, given=given, train=train, **where), *from_book.values()]
+        records = sweep(
+            [spec for spec in specs if spec not in from_book],
+            folder,
+            data_dir=data_dir,
+            device=device,
+            download=download,
+            jobs=jobs,
+            scheduler=scheduler,
+            progress=progress,
+            train=train,
+            given=given,
+        )
+        return [*records, *from_book.values()]
 
     specs, records = tuning.run_grid(
-        run, named(data, title), activations=list(labels), widths=sizes, seeds=numbers, **settings
+        run,
+        named(data, name),
+        activations=list(labels),
+        widths=parsing.wholes(widths, "width"),
+        seeds=parsing.wholes(seeds, "seed"),
+        model=None if model is None else named(model, _name_of(model)),
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        optimizer=optimizer,
+        dropout=dropout,
+        standardise=standardise,
+        trunk_activation=trunk,
+        backbone=backbone,
+        feature_scale=feature_scale,
+        validation_fraction=validation_fraction,
+        options=options,
     )
     tuning.warn_of_weak_runs(records)
     recorded = {record.spec for record in records}
@@ -106,7 +151,7 @@ def compare(
         tuple(spec for spec in specs if spec not in recorded),
         folder.absolute(),
         given,
-        device_name(where.get("device", "cpu")),
+        device_name(device),
     )
 
 

@@ -211,6 +211,7 @@ class Results:
 
         It takes inputs as you gave them, as a tensor, an array or a data frame, and gives the
         logits of the sorted labels. It knows its columns and its labels, and so do its maps.
+        An export, such as to ONNX, takes the columns by position.
         PIL images go in as ``ToTensor`` makes them, CIFAR-10's as (n, 32, 32, 3) from 0 to 255,
         and Imagenette's as the backbone's features. Code that runs only on a GPU stays there.
 

@@ -1,6 +1,6 @@
 """A data set as a value: how to load it, and the book's model for it.
 
-Its protocol is in `spec`, because a record must open without its data set.
+Its training settings are in `models.PROTOCOL`, because a record must open without its data set.
 """
 
 import math

@@ -1,1 +1,1 @@
-"""SkelEx and BoundEx. Start with reference.py, which is the paper's own algorithm."""
+"""The fast SkelEx and BoundEx. The paper's own algorithm is in hyperstrip/reference.py."""

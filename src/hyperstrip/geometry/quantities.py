@@ -50,9 +50,7 @@ class Quantity:
     of: str | int  # the class's name, or else a position
     name: str  # such as "P(deny)"
     parts_two_classes: bool  # whether it is one class's gain and the only other's loss
-    #: The model's labels and the user's names for them. Of two classes, its own comes last.
-    labels: tuple[str, ...] | None
-    names: tuple[str, ...] | None
+    place: int  # of its class or column
 
 
 def quantity_of(
@@ -83,9 +81,7 @@ def quantity_of(
         name = f"score of {chosen}"
     else:
         chosen, name = 0, "output"
-    order = slice(None, None, -1 if meaning.classes == 2 and not place else 1)
-    labels, names = meaning.labels and meaning.labels[order], tuple(names[order]) if names else None
-    return Quantity(weights, scale, chosen, name, paired, labels, names)
+    return Quantity(weights, scale, chosen, name, paired, place)
 
 
 def _scale_of(meaning: Meaning) -> Scale:

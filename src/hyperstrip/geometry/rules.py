@@ -1,6 +1,5 @@
 """How outputs decide a class. Each rule is one more linear step, after which the highest wins."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from hyperstrip.support import parsing
 from hyperstrip.support.arrays import Floats
 
 MOST_LEVELS = 100
+Names = tuple[str, ...] | None
 _ROUNDINGS = 4  # that are allowed for in a level, and in the model's last step
 _SATURATED = 17  # from this logit on, a sigmoid is 1 in float32
 
@@ -87,12 +87,12 @@ def parse(rule: Any, levels: Any, of: Any) -> Asked:
     return Asked(rule, numbers, of)
 
 
-def rule_for(
-    meaning: Meaning, samples: Samples, asked: Asked, names: Sequence[str] | None = None
-) -> Rule | None:
+def rule_for(meaning: Meaning, samples: Samples, asked: Asked, names: Names = None) -> Rule | None:
     """None if the outputs are the scores already. `names` are those of the model's classes."""
     if asked.levels is not None:
-        return _of_levels(meaning, asked.levels, quantity_of(meaning, samples, asked.of, names))
+        return _of_levels(
+            meaning, asked.levels, quantity_of(meaning, samples, asked.of, names), names
+        )
     lowest = asked.rule == "lowest"
     if meaning.regressor:
         raise HyperstripError(
@@ -114,11 +114,11 @@ def rule_for(
         -sign * meaning.threshold * each,
         _ROUNDINGS * bulk * each,
         replace(meaning, rule=asked.rule, threshold=0.0),
-        tuple(names) if names else meaning.labels,
+        names or meaning.labels,
     )
 
 
-def _of_levels(meaning: Meaning, levels: list[float], quantity: Quantity) -> Rule:
+def _of_levels(meaning: Meaning, levels: list[float], quantity: Quantity, names: Names) -> Rule:
     scale, given = quantity.scale, np.array(levels)
     if not scale.low < levels[0] <= levels[-1] < scale.high:
         raise HyperstripError(
@@ -136,10 +136,14 @@ def _of_levels(meaning: Meaning, levels: list[float], quantity: Quantity) -> Rul
     classes, places = np.arange(len(levels) + 1)[:, None], np.arange(len(levels))
     steps = ((places < classes) * 1.0 - (places < zero))[1 if single else 0 :]
 
-    # One level between two classes only moves their boundary, so the bands keep their labels.
+    # One level between two classes only moves their boundary, so they keep their numbers.
     keeps_classes = single and quantity.parts_two_classes
-    divided = Levels(tuple(levels), quantity.of, quantity.name, quantity.labels)
-    scores = Meaning(len(steps), labels=quantity.labels if keeps_classes else None, levels=divided)
+    descending = keeps_classes and quantity.place == 0
+    steps = -steps if descending else steps
+    labels = meaning.labels
+    rising = labels[::-1] if labels and len(labels) == 2 and quantity.place == 0 else labels
+    divided = Levels(tuple(levels), quantity.of, quantity.name, rising, descending)
+    scores = Meaning(len(steps), labels=labels if keeps_classes else None, levels=divided)
     read = np.flatnonzero(quantity.weights)
     return Rule(
         np.tile(read, (len(steps), 1)),
@@ -147,5 +151,5 @@ def _of_levels(meaning: Meaning, levels: list[float], quantity: Quantity) -> Rul
         -steps @ logits,
         abs(steps) @ bulk,
         scores,
-        quantity.names if keeps_classes and quantity.names else scores.names,
+        names if keeps_classes and names else scores.names,
     )

@@ -1,1 +1,1 @@
-"""A network as a graph, its two evaluators, and their rounding."""
+"""A network as a graph; its values in batches, along a walk and over a tile; and their rounding."""

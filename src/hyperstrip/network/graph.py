@@ -75,6 +75,8 @@ class Levels:
     of: str | int | None  # the class or column; None if an older file does not say
     quantity: str  # such as "P(deny)"
     labels: tuple[str, ...] | None  # the model's own; of two, the quantity's comes last
+    #: Whether class 0 lies above the level, as when one level divides the first of two classes.
+    descending: bool = False
 
     @property
     def texts(self) -> list[str]:
@@ -83,7 +85,8 @@ class Levels:
     @property
     def bands(self) -> tuple[str, ...]:
         texts = self.texts
-        return f"up to {texts[0]}", *map(" to ".join, pairwise(texts)), f"above {texts[-1]}"
+        rising = f"up to {texts[0]}", *map(" to ".join, pairwise(texts)), f"above {texts[-1]}"
+        return rising[::-1] if self.descending else rising
 
     def __str__(self) -> str:
         texts = self.texts if len(self.values) < 5 else [*self.texts[:2], "…", self.texts[-1]]

@@ -1,1 +1,1 @@
-"""Figures and tables, in one style."""
+"""Pictures of maps and of runs, and the files that they are written to."""

@@ -25,7 +25,7 @@ def save_map(path: Path, kind: str, plot: Plot, creases: Floats | None, solid: b
     settings["pdf.fonttype"] = 42  # publishers refuse the default, Type 3
     with matplotlib.rc_context(settings), warnings.catch_warnings():
         # An SVG's text is drawn by its viewer, with the viewer's fonts.
-        warnings.filterwarnings("ignore", "Glyph .* missing|no installed font")
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(7.5, 6))
         ax = plot(ax=figure.add_subplot(projection="3d" if solid else None))
         if creases is not None:

@@ -40,6 +40,7 @@ MARKERS = "o^sDv"
 MANY_CELLS = 60_000
 # From this many classes on, colours cannot be told apart.
 _MANY_CLASSES = 8
+_FEW_POINTS = 20  # fewer get large markers
 _ROOM_FOR_A_NAME = 0.018  # half of its height, as a share of the side
 _SAMPLES_ROOM = np.array([[-0.03, -0.03], [0.22, 0.08]])  # for its mark and its label, likewise
 # Agg is slow on very long paths, and overflows at last.
@@ -103,6 +104,16 @@ def tints(count: int, neighbours: Ints) -> list[str]:
             {*range(len(_TINTS))} - {chosen[neighbour] for neighbour in beside[tile]}, default=0
         )
     return [_TINTS[tint] for tint in chosen]
+
+
+def gradient_colours(gradients: Floats) -> Floats:
+    """Grey for a flat tile, and for the others a colour that equal gradients share."""
+    gradients = gradients.round(9) + 0.0
+    _, kind = np.unique(gradients, axis=0, return_inverse=True)
+    palette = np.delete(colormaps["Set3"](range(12)), 8, 0)  # without its grey
+    colours = palette[kind % len(palette)]
+    colours[~gradients.any(1), :3] = 0.88
+    return colours
 
 
 def draw_layers(ax: Axes, segments: Floats, layers: Ints) -> None:
@@ -199,15 +210,24 @@ def draw_data(
         colour = colours.get(label, class_colour(label) if label >= 0 else "white")
         ax.scatter(  # type: ignore[misc]
             *points[labels == label].T,
-            s=np.clip(6000 / len(points), 4, 24),
+            s=np.clip(6000 / len(points), 4, 24) if len(points) >= _FEW_POINTS else 60,
             marker=marker,
             color=colour,
             edgecolors=INK,
-            linewidths=0.5 if len(points) < 1000 else 0.2,
+            linewidths=0.5 if len(points) < 500 else 0.2,
             **style,
         )
         marks[label] = {"marker": marker, "markerfacecolor": colour, "markeredgecolor": INK}
     return marks
+
+
+def draw_classes(
+    ax: Axes, polygons: Mapping[int, Any], boundary: Any, colours: Mapping[int, Any], pen: float
+) -> None:
+    for label, polygon in polygons.items():
+        colour = colours.get(label, pale_colour(label))
+        fill(ax, shapely.get_parts(polygon), [colour], zorder=CLASSES)
+    draw_lines(ax, boundary, linewidth=pen, zorder=BOUNDARY)
 
 
 def draw_decision(
@@ -223,11 +243,7 @@ def draw_decision(
 
     Names keep clear of the samples that a plane runs through.
     """
-    for label, polygon in polygons.items():
-        fill(
-            ax, shapely.get_parts(polygon), [colours.get(label, pale_colour(label))], zorder=CLASSES
-        )
-    draw_lines(ax, boundary, linewidth=1.4, zorder=BOUNDARY)
+    draw_classes(ax, polygons, boundary, colours, 1.4)
     marks = draw_data(ax, *data, colours, zorder=DATA)
     largest = sorted(polygons, key=lambda label: -polygons[label].area)
     shown = list(dict.fromkeys([*largest, *(label for label in marks if label >= 0)]))
@@ -238,18 +254,23 @@ def draw_decision(
     if len(shown) > LONGEST_LEGEND:
         add_key(ax, f"and {len(shown) - LONGEST_LEGEND:,} more", gid="class", linestyle="none")
     if len(shown) >= _MANY_CLASSES:
-        _name_regions(ax, polygons, names, np.empty((0, 2)) if samples is None else samples)
+        sides = np.ptp(shapely.total_bounds([*polygons.values()]).reshape(2, 2), axis=0)
+        rooms = np.reshape([] if samples is None else samples, (-1, 1, 2)) + sides * _SAMPLES_ROOM
+        taken = shapely.union_all(shapely.box(*rooms.reshape(-1, 4).T))
+        name_regions(ax, polygons, names, taken, pointers=len(polygons) <= LONGEST_LEGEND)
 
 
-def _name_regions(
-    ax: Axes, polygons: Mapping[int, Any], names: Sequence[str], samples: Floats
+def name_regions(
+    ax: Axes,
+    polygons: Mapping[int, Any],
+    names: Sequence[str],
+    taken: Any,
+    pointers: bool,
+    least_room: float = _ROOM_FOR_A_NAME,
 ) -> None:
-    """Name each piece that has room. A class with no such piece gets a pointer."""
+    """Name each piece that has room beside what is taken. A class with none may get a pointer."""
     low, high = shapely.total_bounds([*polygons.values()]).reshape(2, 2)
     sides = high - low
-    taken = shapely.union_all(
-        shapely.box(*(samples[:, None] + sides * _SAMPLES_ROOM).reshape(-1, 4).T)
-    )
     style: dict[str, Any] = {"ha": "center", "va": "center", "size": 8, "color": INK}
     style["zorder"] = NAMES
     for label, polygon in polygons.items():
@@ -262,10 +283,10 @@ def _name_regions(
                 at, room = roomiest(
                     part if free.is_empty else free, names[label], sides, upright=bool(angle)
                 )
-                if room > _ROOM_FOR_A_NAME:
+                if room > least_room:
                     texts.append(ax.annotate("", tuple(at), rotation=angle, **style))
                     break
-        if not texts and len(polygons) <= LONGEST_LEGEND:
+        if not texts and pointers:
             inward = np.where(at - low < sides / 2, 1, -1) * (24, 14)
             pointer = {"arrowstyle": "-", "color": INK, "linewidth": 0.6, "shrinkB": 0}
             aside: dict[str, Any] = {

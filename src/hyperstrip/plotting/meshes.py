@@ -5,6 +5,8 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.support import parsing
@@ -24,13 +26,14 @@ def library() -> ModuleType:
     return trimesh
 
 
-def outward(vertices: Floats, triangles: Ints) -> Ints:
-    """The same triangles, turned over if they make a closed surface that is inside out."""
-    starts, ends = triangles.ravel(), np.roll(triangles, 1, axis=1).ravel()
-    there, back = np.sort(starts * len(vertices) + ends), np.sort(ends * len(vertices) + starts)
-    closed = (there == back).all()
-    volume = np.linalg.det(vertices[triangles] - vertices[triangles[0, 0]]).sum()
-    return triangles[:, ::-1] if closed and volume < 0 else triangles
+def enclosed(vertices: Floats, triangles: Ints) -> float:
+    """The volume inside the closed pieces of a mesh. It is negative where they are inside out."""
+    starts, ends, count = triangles.ravel(), np.roll(triangles, 1, axis=1).ravel(), len(vertices)
+    edges = coo_array((np.ones(len(starts)), (starts, ends)), shape=(count, count))
+    _, piece = connected_components(edges, directed=False)
+    on_a_rim, _ = (edges - edges.T).nonzero()
+    closed = triangles[~np.isin(piece[triangles[:, 0]], piece[on_a_rim])]
+    return np.linalg.det(vertices[closed] - vertices.mean(0)).sum() / 6
 
 
 def export(path: Path, vertices: Floats, triangles: Ints, box: Any) -> None:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.plotting.style import INK, LOOKS, WIDTH, fonts_for
+from hyperstrip.plotting.style import INK, LOOKS, WIDTH
 
 #: For activations that have no colour in the book. From Paul Tol's muted palette.
 _OTHER_COLOURS = ("#882255", "#999933", "#332288", "#CC6677", "#44AA99", "#AA4499", "#DDCC77")
@@ -47,8 +47,7 @@ def draw_panels(runs: pd.DataFrame, settings: list[str], curves: bool, ax: Axes 
     axes = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
     for panel, (title, group) in zip(axes, runs.groupby(titles, sort=False), strict=False):
         draw(group, order, panel)
-        font = fonts_for(title)[0]
-        panel.set_title(textwrap.fill(title, 30), size=10, fontfamily=font, parse_math=False)
+        panel.set_title(textwrap.fill(title, 30), size=10, parse_math=False)
         panel.tick_params(labelbottom=True)
         if not panel.get_subplotspec().is_first_col():
             panel.set_ylabel("")
@@ -68,9 +67,7 @@ def _draw_dots(runs: pd.DataFrame, order: list[str], ax: Axes) -> None:
         scores = group["test_accuracy"]
         reach = stats.t.ppf(0.975, len(scores) - 1) * scores.std() / np.sqrt(len(scores))
         ax.errorbar(scores.mean(), place + 0.2, xerr=reach, color=INK, marker="|", linewidth=1.2)
-    ax.set_yticks(
-        range(len(order)), order, fontfamily=fonts_for("".join(order))[0], parse_math=False
-    )
+    ax.set_yticks(range(len(order)), order, parse_math=False)
     ax.set(ylim=(len(order) - 0.4, -0.7), xlabel="test accuracy")
     ax.locator_params("x", nbins=5)
     ax.grid(axis="x", alpha=0.4)
@@ -85,8 +82,7 @@ def _draw_curves(runs: pd.DataFrame, order: list[str], ax: Axes) -> None:
         look = {"color": tint, "linestyle": next(dashes[tint]), "marker": marker}
         (lines[label],) = ax.plot(epochs, curves.mean(), **look)
         ax.fill_between(epochs, curves.min(), curves.max(), color=tint, alpha=0.18, linewidth=0)
-    font = {"family": fonts_for("".join(order))[0], "size": 9}
-    key = ax.legend(lines.values(), ["label"] * len(lines), prop=font, loc="lower right")
+    key = ax.legend(lines.values(), ["label"] * len(lines), fontsize=9, loc="lower right")
     for text, label in zip(key.get_texts(), lines, strict=True):
         text.set(text=label, parse_math=False)
     ax.set(xlabel="epoch", ylabel="test accuracy")

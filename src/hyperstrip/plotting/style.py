@@ -2,14 +2,12 @@
 
 import textwrap
 import unicodedata
-import warnings
-from functools import cache
 from typing import Any
 
 import matplotlib
 import numpy as np
 import shapely
-from matplotlib import font_manager, patheffects
+from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, to_rgb, to_rgba
 from matplotlib.lines import Line2D
@@ -91,43 +89,7 @@ def _fitted(name: str, whole: bool) -> str:
 
 def write(text: Text, name: str, whole: bool = False) -> None:
     """A user's $ is no formula."""
-    name = _fitted(name, whole)
-    families, missing = fonts_for(name)
-    if missing:
-        warnings.warn(no_font(missing), stacklevel=2)
-    text.set(text=name, parse_math=False, usetex=False, fontfamily=families)
-
-
-def no_font(letters: str) -> str:
-    return (
-        f"no installed font can draw {letters}. Install one that can, such as Noto's, and delete "
-        f"matplotlib's list of fonts in {matplotlib.get_cachedir()}"
-    )
-
-
-def fonts_for(text: str) -> tuple[list[str], str]:
-    """The usual font families, with any others that this text needs; and what none can draw."""
-    families = list(matplotlib.rcParams["font.family"])
-    missing = "".join(c for c in dict.fromkeys(text) if c.isprintable())
-    for family in families:
-        missing = _lacking(family, missing)
-    more, missing = _installed(missing) if missing else ((), "")
-    return [*families, *more], missing
-
-
-def _lacking(family: str, letters: str) -> str:
-    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties([family])))
-    return "".join(letter for letter in letters if not font.get_char_index(ord(letter)))
-
-
-@cache
-def _installed(letters: str) -> tuple[tuple[str, ...], str]:
-    """Families from matplotlib's list of fonts that have these letters, and the letters left."""
-    families: list[str] = []
-    for family in sorted({font.name for font in font_manager.fontManager.ttflist}):
-        if letters and "Last" not in family and (left := _lacking(family, letters)) != letters:
-            families, letters = [*families, family], left
-    return tuple(families), letters
+    text.set(text=_fitted(name, whole), parse_math=False, usetex=False)
 
 
 #: The pen with which a key shows an area.

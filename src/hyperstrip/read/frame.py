@@ -52,9 +52,8 @@ class Frame:
             )
 
     def in_order(self, features: Sequence[str]) -> "Frame":
-        """These features alone, in this order. A frame with no names is taken to be in order."""
-        if not self.features:
-            return self
+        """These features alone, in this order."""
+        assert self.features
         self.check_features(features)
         if missing := [name for name in features if name not in self.features]:
             raise HyperstripError(f"the row lacks {', '.join(missing)}")

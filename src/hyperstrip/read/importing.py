@@ -18,7 +18,7 @@ from hyperstrip.network.graph import MASKED, Network
 from hyperstrip.read import terms
 from hyperstrip.read.builder import Builder
 from hyperstrip.read.frame import WRAPPING, Frame, check_resolution, spread
-from hyperstrip.read.labelling import check_inner_columns, columns_of, labels_of
+from hyperstrip.read.labelling import columns_of, in_the_models_order, labels_of
 from hyperstrip.read.modes import Float64
 from hyperstrip.read.outputs import A_COLUMN, choose, named_outputs
 from hyperstrip.read.sources import Source, lend
@@ -26,6 +26,7 @@ from hyperstrip.read.terms import Terms, Unsupported
 from hyperstrip.read.tracing import Scores, Tracer, place_of
 from hyperstrip.support.arrays import Floats
 from hyperstrip.support.defaults import new_tensors_on_cpu
+from hyperstrip.support.parsing import unless_positions
 from hyperstrip.support.progress import busy
 
 
@@ -91,7 +92,7 @@ def import_network(
 def features_of(model: Any) -> tuple[str, ...] | None:
     """The names of its inputs, if it knows them."""
     if isinstance(model, nn.Module):
-        return columns_of(model)
+        return unless_positions(columns_of(model) or ())
     if not type(model).__module__.startswith("sklearn."):
         return None
     from hyperstrip.read.pipelines import feature_names
@@ -100,20 +101,15 @@ def features_of(model: Any) -> tuple[str, ...] | None:
 
 
 def _read_module(model: nn.Module, frame: Frame, select: str | int | None) -> Imported:
-    features, labels, unread = columns_of(model), labels_of(model), tuple[int, ...]()
-    check_inner_columns(model, frame.features)
-    if features and frame.features:
-        unread = frame.fixed_but_for(
-            [n for n, name in enumerate(frame.features) if name in features]
-        )
-        frame = frame.in_order(features)
+    frame, unread = in_the_models_order(model, frame)
     frame.require_numbers(_ONLY_PIPELINES)
     # A plane cannot vary three inputs, or feed a forward method that takes several tensors.
     if len(frame.axes) == 3 or _takes_several(model):
         frame = replace(frame, cure=WRAPPING)
     with lend(model) as source:
         imported = _read(source, frame, select)
-    return replace(_with_meaning(imported, labels=labels), features=features, unread=unread)
+    imported = _with_meaning(imported, labels=labels_of(model))
+    return replace(imported, features=features_of(model), unread=unread)
 
 
 def _takes_several(model: nn.Module) -> bool:
@@ -132,8 +128,8 @@ def _read_file(path: Path, frame: Frame, select: str | int | None) -> Imported:
     file = OnnxModel(path, frame.origin.shape, select)
     imported = _read(Source(file, file.labels, file.batch), frame, file.select)
     file.check_nodes()
-    labelled = len(file.classes) == imported.network.meaning.classes
-    return _with_meaning(imported, labels=file.classes) if labelled else imported
+    labels = file.classes if len(file.classes) == imported.network.meaning.classes else None
+    return _with_meaning(imported, labels=labels, regressor=file.regressor)
 
 
 def _read_estimator(model: Fitted, frame: Frame, select: str | int | None) -> Imported:

@@ -6,6 +6,8 @@ from torch import nn
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.models import Inputs, Labels
+from hyperstrip.read.frame import Frame
+from hyperstrip.support.parsing import unless_positions
 
 
 def _in_a_row(model: nn.Module) -> list[nn.Module]:
@@ -25,10 +27,29 @@ def labels_of(model: nn.Module) -> tuple[str, ...] | None:
     return layers[-1].labels if layers and isinstance(layers[-1], Labels) else None
 
 
-def check_inner_columns(model: nn.Module, features: Sequence[str] | None) -> None:
+def in_the_models_order(model: nn.Module, frame: Frame) -> tuple[Frame, tuple[int, ...]]:
+    """The frame with the model's columns alone, and the places of those that it has lost."""
+    columns, given = columns_of(model), frame.features
+    if columns is None:
+        _check_inner_columns(model, given or ())
+        return frame, ()
+    if (
+        given is None
+        and unless_positions(columns)
+        and set(columns) == set(map(str, range(len(columns))))
+    ):
+        raise HyperstripError(
+            f"the model's columns are numbered {', '.join(columns)}, so a row that counts up from "
+            "0 could go by those numbers or by position. Give it as X.iloc[[0]] has it."
+        )
+    read = [place for place, name in enumerate(given or ()) if name in columns]
+    if given is None or not read and not unless_positions(columns):
+        return frame, ()
+    return frame.in_order(columns), frame.fixed_but_for(read)
+
+
+def _check_inner_columns(model: nn.Module, features: Sequence[str]) -> None:
     """Inside another module, a model gets its inputs by position, so names could mislead."""
-    if not features or columns_of(model):
-        return
     for layer in model.modules():
         columns = (layer.columns or ()) if isinstance(layer, Inputs) else ()
         if set(columns) == set(features) and columns != tuple(features):

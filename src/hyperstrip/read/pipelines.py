@@ -99,9 +99,11 @@ def _check_categories(step: Any, rows: Any) -> None:
     """An encoder may pass over a value that it does not know, such as "2.0" in place of "2"."""
     if not hasattr(step, "categories_"):
         return
-    columns = pd.DataFrame(rows).items()
-    for (name, values), known in zip(columns, step.categories_, strict=False):
-        if not values.isin(known).all():
+    for (name, values), known in zip(pd.DataFrame(rows).items(), step.categories_, strict=False):
+        unknown = not (values.isin(known) | values.isna() & pd.isna(known).any()).all()
+        # Where the user has listed the categories, others are meant to be passed over.
+        misspelt = str(values.iloc[0]).removesuffix(".0") in map(str, known)
+        if unknown and (misspelt or isinstance(step.categories, str)):
             where = f" in {name!r}" if isinstance(name, str) else ""
             raise HyperstripError(
                 f"the row gives the {kind_of(step)} the value {values.tolist()[0]!r}{where}, which "
@@ -112,13 +114,19 @@ def _check_categories(step: Any, rows: Any) -> None:
 
 
 def places_read(steps: Sequence[Any], places: Any) -> set[int]:
-    """Of a row that holds its own places, those that the first step does not drop."""
-    if not steps or kind_of(steps[0]) not in _BRANCHING:
-        return {int(place) for place in np.ravel(places) if not np.isnan(place)}
-    branches = _branches(steps[0])
-    return set().union(
-        *(places_read(branch, _columns(steps[0], places, at)) for branch, at in branches)
-    )
+    """Of a row that holds its own places, those that are not dropped before a step mixes them."""
+    first: Any
+    first, rest = steps[0] if steps else None, steps[1:]
+    if kind_of(first) in _BRANCHING:
+        parts = (
+            places_read(branch, _columns(first, places, at)) for branch, at in _branches(first)
+        )
+        return set().union(*parts)
+    if hasattr(first, "get_support"):  # it selects features
+        return places_read(rest, _safe_indexing(places, first.get_support(), axis=1))
+    if kind_of(first).endswith("Scaler"):
+        return places_read(rest, places)
+    return {int(place) for place in np.ravel(places) if not np.isnan(place)}
 
 
 def all_affine(steps: Iterable[Any]) -> bool:

@@ -149,6 +149,12 @@ def names(value: Any, name: str) -> list[str]:
     return [(quoted.replace('""', '"') or plain).strip() for quoted, plain in fields]
 
 
+def unless_positions(names: Iterable[Any]) -> tuple[str, ...] | None:
+    """The names as text, or None if they only count up from 0."""
+    texts = tuple(map(str, names))
+    return None if texts == tuple(map(str, range(len(texts)))) else texts
+
+
 def alike(first: Any, second: Any) -> bool:
     """Whether two names differ only in case and separators."""
     return len({re.sub(r"[\s_-]", "", str(text)).lower() for text in (first, second)}) == 1

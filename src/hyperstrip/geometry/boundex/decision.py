@@ -82,7 +82,8 @@ def boundex(  # type: ignore[misc]
         are probabilities.
     :param of: the class whose probability the levels divide, or a column of the outputs. By
         default it is the only output, or the second of two classes. The result, its plot and its
-        files say which it is.
+        files say which it is. One level between two classes only moves their boundary, so they keep
+        the model's numbers and labels.
     :param probes: leave the proof out, and follow the boundary from a lattice with so many points
         along each side, from 2 to 1,024. **An island between them can be missed**, so the
         decision's ``complete`` is False, and its plot and its files say so.

@@ -4,6 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -184,22 +185,33 @@ class Surface(Classified):
         Those hold float32, so vertices that it cannot tell apart become one. ``save`` keeps all.
 
         :param inside: write only this class's surface, facing away from it. It is open where the
-            class reaches the box's walls. By default every triangle is written: the surface
-            between two classes faces outward if it is closed, and else towards the higher class.
+            class reaches the box's walls. By default every triangle is written. The surface
+            between two classes then faces away from the one that is enclosed, or if neither is,
+            towards the higher class.
         """
         if inside is None:
-            triangles = self.triangles.copy()
-            pairs = self.sides @ [self.meaning.classes, 1]
-            for pair in np.unique(pairs):
-                between = pairs == pair
-                triangles[between] = meshes.outward(self.vertices, triangles[between])
+            triangles = self._facing_outward()
+        elif (label := position(inside, "inside", self.meaning, self.names)) in self.volumes:
+            triangles = self._around(label)
         else:
-            label = position(inside, "inside", self.meaning, self.names)
-            if label not in self.volumes:
-                raise HyperstripError(f"the class {inside!r} wins nowhere in the box")
-            behind, in_front = (self.sides == label).T
-            triangles = np.vstack([self.triangles[behind], self.triangles[in_front, ::-1]])
+            raise HyperstripError(f"the class {inside!r} wins nowhere in the box")
         meshes.export(Path(path).expanduser(), self.vertices, triangles, self.box)
+
+    def _around(self, label: int) -> Ints:
+        behind, in_front = (self.sides == label).T
+        return np.vstack([self.triangles[behind], self.triangles[in_front, ::-1]])
+
+    def _facing_outward(self) -> Ints:
+        triangles, volume = self.triangles.copy(), partial(meshes.enclosed, self.vertices)
+        for low, high in np.unique(self.sides, axis=0):
+            between = (self.sides == (low, high)).all(1)
+            # A pair's surface may be closed only together with those of other pairs.
+            outward = volume(triangles[between]) or volume(self._around(low)) - volume(
+                self._around(high)
+            )
+            if outward < 0:
+                triangles[between] = triangles[between, ::-1]
+        return triangles
 
     def _contents(self) -> Contents:
         header, arrays = setting_of(self.meaning, self.box, None, self.names)

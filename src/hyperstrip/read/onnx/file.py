@@ -14,6 +14,7 @@ from torch import Tensor
 from hyperstrip.errors import HyperstripError
 from hyperstrip.read.onnx.nodes import Node, Value, as_tensor, first_line
 from hyperstrip.read.outputs import choose
+from hyperstrip.support.parsing import unless_positions
 
 
 def read(path: Path) -> onnx.ModelProto:
@@ -97,6 +98,8 @@ class OnnxModel:
         self.nodes = [Node(node, opsets, dtype) for node in self._needed()]
         self.labels = {id(node): node.label for node in self.nodes}
         self.classes = self._classes(graph)
+        #: That is what skl2onnx calls the output of a model without classes.
+        self.regressor = proto.producer_name == "skl2onnx" and graph.output[0].name == "variable"
 
     def _cuts_each_sigmoid(self, graph: onnx.GraphProto) -> bool:
         """That is how skl2onnx finds the labels of a multi-label classifier."""
@@ -117,10 +120,8 @@ class OnnxModel:
             if node.op_type == "ArrayFeatureExtractor" and node.input[0] == "classes"
         ]
         labels = next(iter(found), ())
-        texts = tuple(
-            x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in labels
-        )
-        return () if texts == tuple(map(str, range(len(texts)))) else texts
+        texts = (x.decode(errors="replace") if isinstance(x, bytes) else x for x in labels)
+        return unless_positions(texts) or ()
 
     def _fit(self, declared: list[int], given: tuple[int, ...]) -> tuple[int | None, list[int]]:
         """The fixed batch size, if any, and the shape that a batch is to have in the file."""
