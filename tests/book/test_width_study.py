@@ -14,6 +14,7 @@ import wine
 from torch import nn
 
 import hyperstrip as hs
+from hyperstrip.experiments import origins
 from hyperstrip.support.files import BOOK_DATA
 from hyperstrip_book import real_tables, width_protocol, width_training
 from hyperstrip_book.real_tables import RealTable, load_table
@@ -115,5 +116,5 @@ def test_a_table_is_checked_by_its_sum(published, tmp_path):
 
 def test_each_stored_table_names_the_code_and_machine_that_trained_it():
     notes_by_table = json.loads((BOOK_DATA / "results/widths.json").read_text())
-    assert set(origins) == set(pd.read_csv(BOOK_DATA / "results/widths.csv")["table"])
+    assert set(notes_by_table) == set(pd.read_csv(BOOK_DATA / "results/widths.csv")["table"])
     assert all(re.fullmatch("[0-9a-f]{12}", origin["commit"]) for origin in notes_by_table.values())

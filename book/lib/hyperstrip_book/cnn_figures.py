@@ -101,7 +101,7 @@ def plot_zoom(views: Sequence[Mapping[str, Any]], names: Sequence[str]) -> None:
 def hatch(ax: Axes, text: str) -> None:
     """Shade a stored area over a map."""
     if not (area := shapely.from_wkt(text)).is_empty:
-        fill(ax, shapely.get_parts(area), ["none"])
+        fill(ax, shapely.get_parts(area), ["none"], zorder=CREASES)
         ax.collections[-1].set(hatch="////", edgecolor=(0, 0, 0, 0.45), linewidth=0)
 
 

@@ -20,6 +20,7 @@ from hyperstrip.geometry.skelex.linear_regions import Tessellation, pixels, plot
 from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.plotting import solids
 from hyperstrip.plotting.maps import (
+    CLASSES,
     CREASES,
     MARKERS,
     draw_data,
@@ -87,13 +88,15 @@ def plot_decision(
     tiles: Tessellation | None = None,
     data: ToyData | None = None,
 ) -> Axes:
-    """`decision.plot` as one of several panels: with no key of its own, and any tiles' edges."""
-    ax = decision.plot(*thinned(data) if data else (), ax=ax or plt.gca())
+    """`decision.plot` as one of several panels: with no key, and with any tiles' edges and data."""
+    ax = decision.plot(ax=ax or plt.gca())
     ax.get_legend().remove()  # type: ignore[union-attr]
     for key in [line for line in ax.lines if line.get_gid() == "class"]:
         key.remove()
     if tiles is not None:
         draw_segments(ax, tiles.edges, alpha=0.45, zorder=CREASES)
+    if data is not None:
+        plot_data(data, ax)
     frame(ax, decision.box)
     return ax
 
@@ -103,19 +106,20 @@ def plot_sampled_decision(model: torch.nn.Module, data: ToyData, ax: Axes) -> No
     """The sign of one logit on a grid, for a smooth model, which has no exact skeleton."""
     x, y = np.meshgrid(*(np.linspace(*side, 201) for side in data.box))
     logits = model(torch.tensor(np.stack([x, y], -1)))[..., 0].numpy()
-    ax.contourf(x, y, logits, [-np.inf, 0, np.inf], colors=[pale_colour(0), pale_colour(1)])
+    ax.contourf(
+        x, y, logits, [-np.inf, 0, np.inf], colors=[pale_colour(0), pale_colour(1)], zorder=CLASSES
+    )
     ax.contour(x, y, logits, [0], colors=INK, linewidths=1.2)
     plot_data(data, ax)
 
 
-def thinned(data: ToyData) -> tuple[Floats, Ints]:
-    """Training points and their labels, thinned evenly where there are too many to see."""
-    step = -(-len(data.points) // _MOST_POINTS)
-    return data.points[::step], data.labels[::step]
-
-
 def plot_data(data: ToyData, ax: Axes) -> None:
-    draw_data(ax, *thinned(data), {}, zorder=3)
+    """Training points, thinned evenly where there are too many to see."""
+    step = -(-len(data.points) // _MOST_POINTS)
+    few = {"s": 70, "linewidths": 1, "zorder": 3}
+    many = {"s": 5, "linewidths": 0.15, "zorder": CREASES}
+    look = few if len(data.points) < 20 else many
+    draw_data(ax, data.points[::step], data.labels[::step], {}, **look)
     frame(ax, data.box)
 
 

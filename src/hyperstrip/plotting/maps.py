@@ -40,7 +40,6 @@ MARKERS = "o^sDv"
 MANY_CELLS = 60_000
 # From this many classes on, colours cannot be told apart.
 _MANY_CLASSES = 8
-_FEW_POINTS = 20  # fewer get large markers
 _ROOM_FOR_A_NAME = 0.018  # half of its height, as a share of the side
 _SAMPLES_ROOM = np.array([[-0.03, -0.03], [0.22, 0.08]])  # for its mark and its label, likewise
 # Agg is slow on very long paths, and overflows at last.
@@ -208,15 +207,10 @@ def draw_data(
     for label in np.unique(labels).tolist():
         marker = MARKERS[max(label, 0) % len(MARKERS)]
         colour = colours.get(label, class_colour(label) if label >= 0 else "white")
-        ax.scatter(  # type: ignore[misc]
-            *points[labels == label].T,
-            s=np.clip(6000 / len(points), 4, 24) if len(points) >= _FEW_POINTS else 60,
-            marker=marker,
-            color=colour,
-            edgecolors=INK,
-            linewidths=0.5 if len(points) < 500 else 0.2,
-            **style,
-        )
+        look = {"marker": marker, "color": colour, "edgecolors": INK}
+        look |= {"s": np.clip(6000 / len(points), 4, 24)}
+        look |= {"linewidths": 0.5 if len(points) < 1000 else 0.2}
+        ax.scatter(*points[labels == label].T, **look | style)  # type: ignore[misc]
         marks[label] = {"marker": marker, "markerfacecolor": colour, "markeredgecolor": INK}
     return marks
 
