@@ -28,6 +28,7 @@ SHARED: dict[str, Any] = {
     "validation_fraction": 0.0,
     "batch_size": 32,
     "backbone": None,
+    "image_scale": 1.0,
     "trunk_activation": "relu",
     "optimizer": "adam",
     "model": None,

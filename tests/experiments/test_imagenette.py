@@ -5,8 +5,9 @@ import torch
 from PIL import Image
 from torchvision import models, transforms
 
-from hyperstrip import HyperstripError
+from hyperstrip import HyperstripError, compare
 from hyperstrip.data import images
+from hyperstrip.experiments.spec import BACKBONES, RunSpec
 
 CPU = torch.device("cpu")
 
@@ -38,6 +39,31 @@ def test_vgg19_features_are_computed_once(folder, monkeypatch):
     assert torch.equal(train.inputs, again.inputs)
 
 
+@pytest.mark.filterwarnings("ignore:.*(near chance|training set too)")
+def test_vgg16_reads_whole_images_at_their_scale(folder, monkeypatch):
+    torch.manual_seed(0)
+    layers = models.vgg.make_layers(models.vgg.cfgs["D"])
+    for layer in layers:
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    stored = {f"features.{name}": tensor for name, tensor in layers.state_dict().items()}
+    monkeypatch.setattr(images, "_from_the_hub", lambda _: stored)
+    path = folder / "imagenette2-160/train/n01440764/image.JPEG"
+    (image := Image.new("RGB", (320, 160))).paste((255, 0, 0), (0, 0, 60, 160))  # outside a crop
+    image.save(path)
+
+    run = {"seeds": 0, "epochs": 1, "data_dir": folder, "runs_dir": folder / "runs"}
+    (record,) = compare(["relu"], "imagenette", backbone="vgg16", image_scale="1/4", **run).records
+    assert record.spec.name.endswith("backbone=vgg16_image-scale=0.25")
+    assert images.cache_path(folder, "vgg16", 0.25).exists()
+    train, _ = images.load_imagenette(folder, "vgg16", CPU, image_scale=0.25)
+    pixels = transforms.functional.to_tensor(Image.open(path).resize((160, 160), Image.BILINEAR))
+    x = transforms.functional.normalize(pixels, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    torch.testing.assert_close(train.inputs[0], layers(x / 4).mean((1, 2)), atol=1e-4, rtol=1e-3)
+    with pytest.raises(HyperstripError, match="leave backbone and image_scale out"):
+        RunSpec("cifar10", "relu", 10, 0, image_scale=0.25)
+
+
 class BrokenOffError(Exception):
     """As an HTTP library's own errors are, it is no OSError."""
 
@@ -61,9 +87,10 @@ def test_a_missing_image_is_an_error(folder, monkeypatch):
 
 
 def test_the_cache_key_covers_backbone_and_preprocessing(tmp_path, monkeypatch):
-    paths = {images.cache_path(tmp_path, name) for name in ("resnet18", "vgg19")}
-    monkeypatch.setattr(images, "_PREPROCESSING", transforms.ToTensor())
-    assert len(paths | {images.cache_path(tmp_path, "resnet18")}) == 3
+    paths = {images.cache_path(tmp_path, name, scale) for name in BACKBONES for scale in (1, 0.25)}
+    weights, build, _ = images._BACKBONES["resnet18"]
+    monkeypatch.setitem(images._BACKBONES, "resnet18", (weights, build, transforms.ToTensor()))
+    assert len(paths | {images.cache_path(tmp_path, "resnet18")}) == 7
 
 
 def test_a_half_unpacked_folder_is_unpacked_again(folder, monkeypatch):
@@ -76,4 +103,4 @@ def test_a_half_unpacked_folder_is_unpacked_again(folder, monkeypatch):
 
     monkeypatch.setattr("torchvision.datasets.imagenette.download_and_extract_archive", unpack)
     for _ in range(2):
-        assert len(images._images(folder, download=True)["val"]) == 2
+        assert len(images._images(folder, True, None)["val"]) == 2

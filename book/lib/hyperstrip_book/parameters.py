@@ -68,7 +68,7 @@ PARAMETERS: dict[str, tuple[Converter, str]] = {
     "seeds": (parsing.wholes, "the seeds of the benchmark runs"),
     "fresh_seeds": (parsing.wholes, "the seeds that confirm Imagenette's controls"),
     "epochs": (parsing.count, "epochs of each benchmark run"),
-    "backbone": (partial(parsing.choice, known=BACKBONES), "`resnet18` or `vgg19`"),
+    "backbone": (partial(parsing.choice, known=BACKBONES), "`resnet18`, `vgg16` or `vgg19`"),
     "target": (parsing.share, "the test accuracy to which training speed is measured"),
     "trials": (_up_to(1000), "how many seeds a study of small networks uses, at most 1,000"),
     "first_seed": (

@@ -187,7 +187,7 @@ class Head:
 
 
 def save_head(path: Path, spec: RunSpec, setup: Setup) -> None:
-    run = Run(spec, load_data(TASKS[spec.dataset], spec.backbone, setup))
+    run = Run(spec, load_data(TASKS[spec.dataset], spec.backbone, setup, spec.image_scale))
     checkpoint, test = run.train_epoch(), run.test
     while checkpoint.record.status == "running":
         checkpoint = run.train_epoch()

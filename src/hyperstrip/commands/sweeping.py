@@ -45,7 +45,8 @@ _SETTINGS = {
     "dropout": "after the dense layer; default 0.5, or 0 for your own data",
     "standardise": "scale a table's columns and the activation's output to a deviation of 1; "
     "default false, or true for your own data",
-    "backbone": "imagenette only: resnet18 (default) or vgg19",
+    "backbone": "imagenette only: resnet18 (default), vgg16 or vgg19",
+    "image_scale": "imagenette only: factor on the normalised images, such as 1/4; default 1",
     "feature_scale": "factor on the dense layer's input, such as 1/255; default 1",
     "validation_fraction": "share of the training set to hold out; default 0, or 0.2 in a search",
 }

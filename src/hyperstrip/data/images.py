@@ -33,24 +33,39 @@ def load_cifar10(folder: Path, download: bool = False) -> tuple[Split, Split]:
 
 _IMAGES = {"train": 9469, "val": 3925}
 
-# Both backbones were trained on this normalisation. The images' short side is 160 already.
-_PREPROCESSING = transforms.Compose(
+# All backbones were trained on this normalisation. The images' short side is 160 already.
+_NORMALISED = (
+    transforms.ToTensor(),
+    transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+)
+_CROPPED = transforms.Compose(
     [
         transforms.Resize(160, transforms.InterpolationMode.BICUBIC),
         transforms.CenterCrop(160),
-        transforms.ToTensor(),
-        transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+        *_NORMALISED,
     ]
 )
+_SQUEEZED = transforms.Compose([transforms.Resize((160, 160)), *_NORMALISED])
+
+
+def _from_the_hub(weights: str) -> dict[str, torch.Tensor]:
+    """timm's networks have torchvision's convolutions, under the same names."""
+    repository, revision = weights.split("@")
+    path = hf_hub_download(repository, "model.safetensors", revision=revision)
+    return safetensors.torch.load_file(path)
 
 
 def _resnet18(weights: str) -> nn.Module:
-    network = models.resnet18()  # timm's ResNet-18 has the same layers under the same names
-    repository, revision = weights.split("@")
-    path = hf_hub_download(repository, "model.safetensors", revision=revision)
-    network.load_state_dict(safetensors.torch.load_file(path))
+    network = models.resnet18()
+    network.load_state_dict(_from_the_hub(weights))
     network.fc = nn.Identity()
     return network
+
+
+def _vgg16(weights: str) -> nn.Module:
+    features, stored = models.vgg.make_layers(models.vgg.cfgs["D"]), _from_the_hub(weights)
+    features.load_state_dict({name: stored[f"features.{name}"] for name in features.state_dict()})
+    return nn.Sequential(features, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
 def _vgg19(weights: str) -> nn.Module:
@@ -58,29 +73,41 @@ def _vgg19(weights: str) -> nn.Module:
     return nn.Sequential(network.features, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
-_BACKBONES: dict[str, tuple[str, Callable[[str], nn.Module]]] = {
-    "resnet18": ("timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf", _resnet18),
-    "vgg19": ("VGG19_Weights.IMAGENET1K_V1", _vgg19),
+#: Name -> the weights, the network that they make, and what is done to an image first.
+_BACKBONES: dict[str, tuple[str, Callable[[str], nn.Module], transforms.Compose]] = {
+    "resnet18": (
+        "timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf",
+        _resnet18,
+        _CROPPED,
+    ),
+    "vgg16": ("timm/vgg16.tv_in1k@b8d8aa2dd860af9233c8c67385a8097fd6c35d3f", _vgg16, _SQUEEZED),
+    "vgg19": ("VGG19_Weights.IMAGENET1K_V1", _vgg19, _CROPPED),
 }
 
 
-def cache_path(folder: Path, backbone: str) -> Path:
+def cache_path(folder: Path, backbone: str, image_scale: float = 1.0) -> Path:
     """Other weights, other preprocessing or another precision give another name."""
-    recipe = f"{_BACKBONES[backbone][0]} {_PREPROCESSING} float32"
+    weights, _, preprocessing = _BACKBONES[backbone]
+    recipe = f"{weights} {preprocessing} float32" + (f" {image_scale}" if image_scale != 1 else "")
     key = hashlib.sha256(recipe.encode()).hexdigest()
     return folder / "features" / f"imagenette-{backbone}-{key[:12]}.safetensors"
 
 
 def load_imagenette(
-    folder: Path, backbone: str, device: torch.device, download: bool = False
+    folder: Path,
+    backbone: str,
+    device: torch.device,
+    download: bool = False,
+    image_scale: float = 1.0,
 ) -> tuple[Split, Split]:
     """512 features for each training and validation image, computed once and cached."""
-    cache = cache_path(folder, backbone)
+    cache = cache_path(folder, backbone, image_scale)
     if not cache.exists():
-        images = _images(folder, download)
+        images = _images(folder, download, _BACKBONES[backbone][2])
         with FileLock(cache.with_suffix(".lock")):
             if not cache.exists():  # another process may have made it while this one waited
-                write_atomically(cache, safetensors.torch.save(_extract(images, backbone, device)))
+                features = _extract(images, backbone, device, image_scale)
+                write_atomically(cache, safetensors.torch.save(features))
     try:
         stored = safetensors.torch.load(cache.read_bytes())
         train, test = (Split(stored[name], stored[f"{name}_labels"]) for name in _IMAGES)
@@ -104,15 +131,15 @@ class _Refetched(Imagenette):
         return False
 
 
-def _images(folder: Path, download: bool) -> dict[str, Imagenette]:
+def _images(
+    folder: Path, download: bool, preprocessing: transforms.Compose
+) -> dict[str, Imagenette]:
     with fetching("Imagenette", "imagenette2-160", folder, download):
         if download:
             with FileLock(folder / "imagenette.lock"):
                 if not _is_unpacked(folder):
                     _Refetched(folder, size="160px", download=True)
-        images = {
-            name: Imagenette(folder, name, "160px", False, _PREPROCESSING) for name in _IMAGES
-        }
+        images = {name: Imagenette(folder, name, "160px", False, preprocessing) for name in _IMAGES}
     for name, expected in _IMAGES.items():
         if len(images[name]) != expected:
             raise HyperstripError(
@@ -124,9 +151,9 @@ def _images(folder: Path, download: bool) -> dict[str, Imagenette]:
 
 @torch.no_grad()
 def _extract(
-    images: dict[str, Imagenette], backbone: str, device: torch.device
+    images: dict[str, Imagenette], backbone: str, device: torch.device, image_scale: float
 ) -> dict[str, torch.Tensor]:
-    weights, build = _BACKBONES[backbone]
+    weights, build, _ = _BACKBONES[backbone]
     try:
         network = build(weights).eval()
     except Exception as error:  # the errors of the hub's HTTP library share no base with Python's
@@ -143,7 +170,8 @@ def _extract(
         )
         batches = bar(True, iterable=DataLoader(dataset, 32), desc=f"{backbone} on {name}")
         for rows, (x, y) in zip(torch.arange(len(dataset)).split(32), batches, strict=True):
-            features[rows] = network(x.to(device, memory_format=torch.channels_last)).cpu()
+            scaled = image_scale * x.to(device, memory_format=torch.channels_last)
+            features[rows] = network(scaled).cpu()
             labels[rows] = y
         tensors[name], tensors[f"{name}_labels"] = features, labels
     return tensors

@@ -36,6 +36,7 @@ def compare(
     standardise: bool | None = None,
     trunk_activation: str | Callable[[], nn.Module] | None = None,
     backbone: str | None = None,
+    image_scale: float | None = None,
     feature_scale: float | None = None,
     validation_fraction: float | None = None,
     options: Mapping[str, float | bool] | None = None,
@@ -72,7 +73,9 @@ def compare(
     :param dropout: after the dense layer; 0.5 on the book's data sets.
     :param standardise: scale a table's columns, and the activation's output, to a deviation of 1.
     :param trunk_activation: that of the convolutions; ReLU by default.
-    :param backbone: the network that gives Imagenette's features.
+    :param backbone: the network that gives Imagenette's features: ``"resnet18"``, the default,
+        ``"vgg16"`` or ``"vgg19"``.
+    :param image_scale: a factor on the normalised images that it reads.
     :param feature_scale: a factor on the dense layer's input, such as 1/255.
     :param validation_fraction: the share of the training set to hold out; 0.2 in a search.
     :param options: every activation's, such as ``{"gain": 2}``.
@@ -138,6 +141,7 @@ def compare(
         standardise=standardise,
         trunk_activation=trunk,
         backbone=backbone,
+        image_scale=image_scale,
         feature_scale=feature_scale,
         validation_fraction=validation_fraction,
         options=options,

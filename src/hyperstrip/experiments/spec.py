@@ -11,7 +11,7 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.models import PROTOCOL, SHARED
 from hyperstrip.support import parsing
 
-BACKBONES, OPTIMIZERS = ("resnet18", "vgg19"), ("adam", "sgd")
+BACKBONES, OPTIMIZERS = ("resnet18", "vgg16", "vgg19"), ("adam", "sgd")
 WIDTHS, SEEDS = (10, 32, 64), (0, 1, 2, 3, 4)
 MAX_WIDTH, MAX_RUNS = 4096, 10_000
 _NAME = r"\w[\w.+ -]{0,59}"  # that can be part of a file's name
@@ -77,14 +77,19 @@ class RunSpec:
     standardise: bool = False
     #: Whether it is one of a search over learning rates.
     tuned: bool = False
+    #: A factor on the normalised images that the backbone reads.
+    image_scale: float = 1.0
 
     def __post_init__(self) -> None:
         dataset, name = dataset_name(self.dataset), activation_name(self.activation)
         protocol = PROTOCOL.get(dataset, SHARED)
         given = protocol | {k: v for k, v in vars(self).items() if v is not None}
         backbone, model = given["backbone"], given["model"]
-        if backbone is not None and protocol["backbone"] is None:
-            raise HyperstripError(f"{dataset} has no pretrained features: leave backbone out")
+        image_scale = parsing.positive(given["image_scale"], "image_scale")
+        if protocol["backbone"] is None and (backbone is not None or image_scale != 1):
+            raise HyperstripError(
+                f"{dataset} has no pretrained features: leave backbone and image_scale out"
+            )
         vars(self).update(
             dataset=dataset,
             activation=name,
@@ -103,6 +108,7 @@ class RunSpec:
             model=None if model is None else own_name(model, "model"),
             standardise=parsing.flag(given["standardise"], "standardise"),
             tuned=parsing.flag(given["tuned"], "tuned"),
+            image_scale=image_scale,
         )
         if self.tuned and not self.validation_fraction:
             raise HyperstripError(

@@ -51,8 +51,8 @@ def _cifar10_trunk(shape: torch.Size, make: Make, device: torch.device) -> tuple
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    #: From a run's backbone and the setup to the training and test splits.
-    load: Callable[[str | None, Setup], tuple[Split, Split]]
+    #: From a run's backbone, the setup and the images' scale to the training and test splits.
+    load: Callable[[str | None, Setup, float], tuple[Split, Split]]
     classes: int
     trunk: Trunk = _own_trunk
     #: What comes before a user's own model.
@@ -74,18 +74,20 @@ class Task:
         return models.classifier(trunk, features, activation, spec.width, self.classes, *settings)
 
 
-def _cifar10(backbone: str | None, setup: Setup) -> tuple[Split, Split]:
+def _cifar10(backbone: str | None, setup: Setup, image_scale: float) -> tuple[Split, Split]:
     # torchvision takes seconds to import, which a sweep's own process need not spend.
     from hyperstrip.data.images import load_cifar10
 
     return load_cifar10(data_folder(setup.data_dir), setup.download)
 
 
-def _imagenette(backbone: str | None, setup: Setup) -> tuple[Split, Split]:
+def _imagenette(backbone: str | None, setup: Setup, image_scale: float) -> tuple[Split, Split]:
     from hyperstrip.data.images import load_imagenette
 
     device = hardware.find_device(setup.device)
-    return load_imagenette(data_folder(setup.data_dir), str(backbone), device, setup.download)
+    return load_imagenette(
+        data_folder(setup.data_dir), str(backbone), device, setup.download, image_scale
+    )
 
 
 TASKS = {
@@ -101,9 +103,11 @@ TASKS = {
 
 
 @lru_cache(maxsize=1)
-def load_data(task: Task, backbone: str | None, setup: Setup) -> tuple[Split, Split]:
+def load_data(
+    task: Task, backbone: str | None, setup: Setup, image_scale: float = 1.0
+) -> tuple[Split, Split]:
     """The two splits on the device, where they stay between epochs."""
     device = hardware.find_device(setup.device)
     with arithmetic.plain_float32(), hardware.explaining_a_full_gpu():
-        train, test = task.load(backbone, setup)
+        train, test = task.load(backbone, setup, image_scale)
         return train.to(device), test.to(device)

@@ -163,7 +163,9 @@ def advance(order: Order, user_code: UserCode | bytes | None) -> bytes | None:
         kept.user_code = _unpacked(user_code)
     run, state = kept.runs.pop(spec, (None, None))
     if run is None or state != order.state:
-        data = load_data(kept.user_code.tasks[spec.dataset], spec.backbone, order.setup)
+        data = load_data(
+            kept.user_code.tasks[spec.dataset], spec.backbone, order.setup, spec.image_scale
+        )
         run = Run(
             spec, data, Checkpoint.from_bytes(order.state) if order.state else None, kept.user_code
         )
