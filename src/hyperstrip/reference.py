@@ -212,8 +212,8 @@ def skelex(model: nn.Sequential, box: Any) -> list[NeuronSkeleton]:
 
     The result is checked against the model's float64 forward pass, and refused if they differ.
 
-    :param model: two inputs, and then linear layers and piecewise-linear activations: ReLU, Leaky
-        ReLU, PReLU, Hardtanh, ReLU6, Cone or abs. It may have up to 64 neurons.
+    :param model: two inputs, and then linear layers and piecewise-linear activations: ReLU and its
+        leaky and clamped relatives, Cone, or abs. It may have up to 64 neurons.
     :param box: ``((x0, x1), (y0, y1))``.
 
     >>> from torch import nn

@@ -200,6 +200,21 @@ class CnnResults:
     def line(self, activation: str, number: int) -> Result:
         return self._load("line", walk_line, activation, number)
 
+    def without_the_fold(self) -> Result:
+        """The Cone network's test accuracy, as it is and with the identity in Cone's place."""
+
+        @torch.no_grad()
+        def measure(cone: nn.Sequential) -> Result:
+            features, dense, activation, output = cone
+            z = torch.cat([dense(features(x)) for x in self._test_set.inputs[:].split(100)])
+            logits = {"folded": output(activation(z)), "unfolded": output(z)}
+            right = {
+                name: scores.argmax(1) == self._test_set.labels for name, scores in logits.items()
+            }
+            return {name: hits.double().mean().item() for name, hits in right.items()}
+
+        return self._stored("accuracy_cone.json", "cone", measure)
+
     def _weights(self, activation: str) -> Path:
         """The book's network, unless a sweep has left that run's in the user's folder."""
         spec = RunSpec("cifar10", activation, 10, 0)
@@ -217,18 +232,32 @@ class CnnResults:
     def _load(
         self, kind: str, measure: Callable[..., Result], activation: str, number: int
     ) -> Result:
-        path = self.folder / "results" / "cnn" / f"{kind}_{activation}_{number}.json"
+        def on_images(model: nn.Sequential) -> Result:
+            labels = self._test_set.labels.tolist()
+            chosen = pick_images(labels, 2 if kind == "line" else 3)[number]
+            images = self._test_set.inputs[chosen].double().numpy()
+            return {"images": chosen, "labels": [labels[i] for i in chosen]} | measure(
+                model, images
+            )
+
+        needed = "tiles" if kind == "plane" else "weights"  # an older plane has no proof
+        return self._stored(f"{kind}_{activation}_{number}.json", activation, on_images, needed)
+
+    def _stored(
+        self,
+        name: str,
+        activation: str,
+        measure: Callable[[nn.Sequential], Result],
+        needed: str = "weights",
+    ) -> Result:
+        path = self.folder / "results" / "cnn" / name
         weights = hashlib.sha256(self._weights(activation).read_bytes()).hexdigest()[:16]
         stored = _read(path) if path.exists() else {}
-        if stored.get("weights") == weights and (kind != "plane" or "tiles" in stored):
+        if stored.get("weights") == weights and needed in stored:
             return stored
         if not self.p.retrain:
             raise missing(f"{path.name} for these weights", path.parent)
-        labels = self._test_set.labels.tolist()
-        chosen = pick_images(labels, 2 if kind == "line" else 3)[number]
-        images = self._test_set.inputs[chosen].double().numpy()
-        result = {"weights": weights, "images": chosen, "labels": [labels[i] for i in chosen]}
-        text = json.dumps(result | measure(self.network(activation).model, images))
+        text = json.dumps({"weights": weights} | measure(self.network(activation).model))
         write_atomically(path, f"{text}\n".encode())
         return json.loads(text)
 

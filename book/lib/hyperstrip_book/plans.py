@@ -60,6 +60,13 @@ def fourth_corner(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
     return grid("cifar10", CONTENDERS, [10], seeds, dropout=0, learning_rate=1e-3)
 
 
+def cifar10_doublings() -> Family:
+    """The declared comparisons in which one activation is another, doubled."""
+    families = declared.cifar10_families()["slope"] | declared.cifar10_follow_ups()["curve"]
+    doubled = ("Parabolic-Cone − ½ ×", "2 × Identity − Identity")
+    return {label: runs for label, runs in families.items() if label.startswith(doubled)}
+
+
 def gain_series(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
     settings = itertools.product(CONTENDERS, FEATURES, declared.RATES, declared.GAINS)
     return [

@@ -10,7 +10,7 @@ from typing import Any
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware, origins
-from hyperstrip.experiments.records import Record
+from hyperstrip.experiments.records import Record, find_records
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.sweep import sweep
 from hyperstrip.experiments.tasks import Setup
@@ -61,6 +61,11 @@ def where(p: SimpleNamespace) -> dict[str, Any]:
 def load_records(specs: list[RunSpec], p: SimpleNamespace) -> list[Record]:
     """The records of these runs that exist so far. A chapter shows the others as not tested."""
     return sweep(specs, **_sweep_settings(p))
+
+
+def read_records(specs: list[RunSpec], p: SimpleNamespace) -> list[Record]:
+    """The same for runs that another chapter trains, so even `retrain` only reads them."""
+    return find_records(own_folder(p) or BOOK_DATA / "runs", specs)
 
 
 def _sweep_settings(p: SimpleNamespace) -> dict[str, Any]:
