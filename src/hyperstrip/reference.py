@@ -219,8 +219,10 @@ def skelex(model: nn.Sequential, box: Any) -> list[NeuronSkeleton]:
     >>> from torch import nn
     >>> from hyperstrip import reference
     >>> x, y = reference.skelex(nn.Sequential(nn.ReLU()), ((-1, 1), (-1, 1)))
-    >>> len(x), x.evaluate([[0.5, 0], [-0.5, 0]]).tolist()
-    (2, [0.5, 0.0])
+    >>> len(x)
+    2
+    >>> x.evaluate([[0.5, 0], [-0.5, 0]]).tolist()
+    [0.5, 0.0]
     """
     *_, (_, functions) = neuron_skeletons(model, box)
     exact = copy.deepcopy(model).cpu().double()
