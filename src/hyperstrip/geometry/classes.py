@@ -40,12 +40,9 @@ def names_for(given: Iterable[Any] | None, meaning: Meaning) -> tuple[str, ...] 
     if not labels and meaning.levels and len(ends := meaning.levels.labels or ()) == 2:
         labels = ends[0], *meaning.levels.bands[1:-1], ends[1]
     ours, theirs = ([_key(text).strip().casefold() for text in texts] for texts in (names, labels))
-    if (
-        meaning.levels
-        and meaning.levels.descending
-        and not hasattr(given, "items")
-        and ours != theirs
-    ):
+    descending = meaning.levels is not None and meaning.levels.descending
+    by_position = not hasattr(given, "items")
+    if descending and by_position and ours != theirs:
         first, second = meaning.labels or range(2)
         raise HyperstripError(
             "names could go by the model's classes, or from the lowest band up, and here those "
@@ -54,11 +51,10 @@ def names_for(given: Iterable[Any] | None, meaning: Meaning) -> tuple[str, ...] 
     for name, spelt, label in zip(names, ours, theirs, strict=False):
         renumbered = spelt.isdecimal() and set(ours) != set(theirs)  # such as from 1, not from 0
         if spelt != label and spelt in theirs and not renumbered:
+            why = " Levels rise towards the class that `of` names." if meaning.levels else ""
             raise HyperstripError(
                 f"names gives {name!r} to another class than the model does. The classes are "
-                f"{', '.join(labels)}, in that order."
-                + " Levels rise towards the class that `of` names."
-                * bool(meaning.levels)
+                f"{', '.join(labels)}, in that order.{why}"
             )
     return tuple(names)
 

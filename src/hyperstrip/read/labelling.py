@@ -33,17 +33,15 @@ def in_the_models_order(model: nn.Module, frame: Frame) -> tuple[Frame, tuple[in
     if columns is None:
         _check_inner_columns(model, given or ())
         return frame, ()
-    if (
-        given is None
-        and unless_positions(columns)
-        and set(columns) == set(map(str, range(len(columns))))
-    ):
+    named = unless_positions(columns)
+    numbered = set(columns) == set(map(str, range(len(columns))))
+    if given is None and named and numbered:
         raise HyperstripError(
             f"the model's columns are numbered {', '.join(columns)}, so a row that counts up from "
             "0 could go by those numbers or by position. Give it as X.iloc[[0]] has it."
         )
     read = [place for place, name in enumerate(given or ()) if name in columns]
-    if given is None or not read and not unless_positions(columns):
+    if given is None or not (read or named):
         return frame, ()
     return frame.in_order(columns), frame.fixed_but_for(read)
 
