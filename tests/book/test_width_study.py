@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,9 +17,9 @@ from torch import nn
 import hyperstrip as hs
 from hyperstrip.experiments import origins
 from hyperstrip.support.files import BOOK_DATA
-from hyperstrip_book import real_tables, width_protocol, width_training
+from hyperstrip_book import real_tables, width_protocol, width_second_round, width_training
 from hyperstrip_book.real_tables import RealTable, load_table
-from hyperstrip_book.width_protocol import ACTIVATIONS, Protocol
+from hyperstrip_book.width_protocol import Protocol
 
 SHORT = Protocol(widths=(1, 4), rates=(0.01, 0.1), batch_size=32, stops=(10, 40))
 WINE = RealTable.of(wine.X, wine.Y)
@@ -35,12 +36,15 @@ def published(tmp_path, monkeypatch):
 
 
 def test_a_stacked_network_trains_as_it_would_alone(device):
-    tried = width_training.train_width(WINE, 4, SHORT, str(device))
-    for name in ACTIVATIONS:
+    names = width_second_round.PROTOCOL.activations
+    protocol = replace(SHORT, activations=names, splits=(7, 3))
+    tried = width_training.train_width(WINE, 4, protocol, str(device))
+    for name in names:
+        activation = nn.LeakyReLU(0.3) if name == "leaky-relu" else hs.activation(name)
         train, _, test = width_training.split_rows(WINE, 3)
         x, y = torch.tensor(WINE.inputs), torch.tensor(WINE.labels)
         x = ((x - x[train].mean(0)) / x[train].std(0, correction=0)).float()
-        model = nn.Sequential(nn.Linear(13, 4), hs.activation(name), nn.Linear(4, 3))
+        model = nn.Sequential(nn.Linear(13, 4), activation, nn.Linear(4, 3))
         for weight, start in zip(
             model.parameters(), width_training.first_layers((13, 4, 3), 3), strict=True
         ):

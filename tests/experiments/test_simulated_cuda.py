@@ -197,7 +197,7 @@ table = real_tables.RealTable.of(pd.DataFrame(X.numpy()), pd.Series(y.numpy()))
 width_training.load_table = lambda *_: table
 p = SimpleNamespace(datasets=["sonar"], retrain=True, runs_dir=Path("runs"), device="cuda", jobs=1)
 p.data_dir = p.download = None
-width_training.load_widths(p, width_protocol.Protocol(widths=(2,), splits=1, stops=(3,)))
+width_training.load_widths(p, width_protocol.Protocol(widths=(2,), splits=[0], stops=(3,)))
 print(os.getpid())
 """)
     assert len(simulation.contexts) == 1 and caller.strip() not in simulation.contexts

@@ -3,13 +3,11 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from hyperstrip.activations import activation
 from hyperstrip.experiments import arithmetic
 from hyperstrip.models import Adam
 
@@ -18,7 +16,7 @@ from hyperstrip.models import Adam
 class Stack:
     """A network for each seed, activation and learning rate. A seed's all see the same rows."""
 
-    activations: Sequence[str]
+    activations: Sequence[nn.Module]
     #: Weights and biases in turn, each (seeds, activations, rates, out, in). A bias has one column.
     layers: list[Tensor]
 
@@ -30,7 +28,7 @@ class Stack:
         z = z.unflatten(1, weights[0].shape[1:4])
         for weight, bias in zip(weights[1:], biases[1:], strict=True):
             pairs = zip(self.activations, z.unbind(1), strict=True)
-            hidden = torch.stack([_activation(name)(part) for name, part in pairs], 1)
+            hidden = torch.stack([activation(part) for activation, part in pairs], 1)
             z = torch.baddbmm(*(tensor.flatten(0, 2) for tensor in (bias, weight, hidden)))
             z = z.unflatten(0, weight.shape[:3])
         return z.flatten(1, 2)
@@ -46,12 +44,9 @@ class Stack:
         return Stack(self.activations, [layer[place, None] for layer in self.layers])
 
 
-_activation = cache(activation)
-
-
 def train(
     starts: Iterable[Sequence[Tensor]],
-    activations: Sequence[str],
+    activations: Sequence[nn.Module],
     rates: Sequence[float],
     batches: Iterable[tuple[Tensor, Tensor]],
     device: torch.device,

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from hyperstrip.activations import activation
+from hyperstrip.activations import activation as build_activation
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware
 from hyperstrip.experiments.records import Checkpoint, Record
@@ -92,7 +92,7 @@ class Ensemble:
             layer = nn.Linear(weight.shape[2], weight.shape[1], device="meta")
             state = {"weight": weight[seed].double(), "bias": bias[seed].double()}
             layer.load_state_dict(state, assign=True)
-            modules += [layer, activation(self.activation)]
+            modules += [layer, build_activation(self.activation)]
         return nn.Sequential(*modules[:-1]).requires_grad_(False)
 
     def part(self, start: int, stop: int) -> "Ensemble":
@@ -122,7 +122,7 @@ def train_ensemble(
     batches_an_epoch = math.ceil(len(data.points) / (recipe.batch_size or len(data.points)))
     (stack,) = stacks.train(
         (_initial_layers(sizes, seed, recipe.bare) for seed in numbers),
-        [activation],
+        [build_activation(activation)],
         [recipe.learning_rate],
         _batches(data, numbers, recipe, on),
         on,
@@ -201,7 +201,7 @@ def read_head(path: Path, spec: RunSpec) -> Head:
         samples = tensors.pop("samples").double()
     model = nn.Sequential()
     model.dense = nn.Linear(samples.shape[1], spec.width, device="meta")
-    model.activation = activation(spec.activation, **spec.options)
+    model.activation = build_activation(spec.activation, **spec.options)
     model.output = nn.Linear(spec.width, len(tensors["output.bias"]), device="meta")
     model.load_state_dict(tensors, assign=True)
     return Head(model.double().requires_grad_(False), samples)
@@ -236,7 +236,7 @@ def load_cnn(path: Path) -> Cnn:
     spec = record.spec
     with seeded(0, "weights"):
         whole = classifier(
-            ConvTrunk(), 2304, lambda: activation(spec.activation, **spec.options), spec.width
+            ConvTrunk(), 2304, lambda: build_activation(spec.activation, **spec.options), spec.width
         )
     whole.load_state_dict(tensors)
     model = nn.Sequential(*map(whole.get_submodule, ("trunk", "dense", "activation", "output")))

@@ -21,13 +21,16 @@ from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
 
 ACTIVATIONS = ("relu", "cone", "parabolic-cone", "abs", "identity", "tanh", "sigmoid")
+OPTIONS = {"leaky-relu": {"slope": 0.3}}
 
 
 @dataclass(frozen=True)
 class Protocol:
+    name: str = "widths"  # of the files that hold its runs
+    activations: tuple[str, ...] = ACTIVATIONS
     widths: tuple[int, ...] = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
     rates: tuple[float, ...] = (3e-3, 1e-2, 3e-2, 1e-1)
-    splits: int = 5
+    splits: Sequence[int] = range(5)  # their seeds
     batch_size: int = 128
     #: The steps after which a run may stop. The last is its length.
     stops: tuple[int, ...] = (25, 50, 100, 200, 400, 800, 1400, 2000)
@@ -47,7 +50,7 @@ CLAIMS: dict[str, list[Pair]] = {
 
 
 def nonlinear_gain(runs: pd.DataFrame) -> pd.Series:
-    """At the greatest width: the six nonlinear activations' mean accuracy, less the identity's."""
+    """At the greatest width: the nonlinear activations' mean accuracy, less the identity's."""
     widest = runs[runs["width"] == runs["width"].max()]
     means = widest.pivot_table("validation_accuracy", "table", "activation")
     return means.drop(columns="identity").mean(axis=1) - means["identity"]

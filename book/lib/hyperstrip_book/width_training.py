@@ -11,6 +11,7 @@ import torch
 from loky import ProcessPoolExecutor
 from torch import Tensor, nn
 
+from hyperstrip.activations import activation
 from hyperstrip.data.splits import Split
 from hyperstrip.experiments import arithmetic, hardware, origins
 from hyperstrip.experiments.seeding import generator
@@ -20,7 +21,7 @@ from hyperstrip.support.progress import bar
 from hyperstrip_book import stacks
 from hyperstrip_book.real_tables import RealTable, load_table
 from hyperstrip_book.stored import missing, own_folder
-from hyperstrip_book.width_protocol import ACTIVATIONS, PROTOCOL, Protocol
+from hyperstrip_book.width_protocol import OPTIONS, PROTOCOL, Protocol
 
 _ROWS_AT_A_TIME = 256
 
@@ -71,7 +72,8 @@ def _scores(stack: stacks.Stack, parts: Sequence[Split]) -> Tensor:
 
 def _batches(train: Sequence[Split], protocol: Protocol) -> Iterator[tuple[Tensor, Tensor]]:
     device = train[0].labels.device
-    orders = [batch_rows(len(part), seed, protocol).to(device) for seed, part in enumerate(train)]
+    seeded = zip(protocol.splits, train, strict=True)
+    orders = [batch_rows(len(part), seed, protocol).to(device) for seed, part in seeded]
     for step in zip(*orders, strict=True):
         batches = [part[rows] for part, rows in zip(train, step, strict=True)]
         yield torch.stack([b.inputs[:] for b in batches]), torch.stack([b.labels for b in batches])
@@ -79,17 +81,18 @@ def _batches(train: Sequence[Split], protocol: Protocol) -> Iterator[tuple[Tenso
 
 def train_width(table: RealTable, width: int, protocol: Protocol, device: str) -> pd.DataFrame:
     """A row for each split, activation, rate and stop."""
-    on, seeds = hardware.find_device(device), range(protocol.splits)
+    on, seeds = hardware.find_device(device), protocol.splits
     train, validation, test = zip(*(_parts(table, seed, on) for seed in seeds), strict=True)
     sizes = table.inputs.shape[1], width, int(table.labels.max()) + 1
     starts, batches = [first_layers(sizes, seed) for seed in seeds], _batches(train, protocol)
+    activations = [activation(name, **OPTIONS.get(name, {})) for name in protocol.activations]
     stopped = stacks.train(
-        starts, ACTIVATIONS, protocol.rates, batches, on, stops=protocol.stops, cosine=True
+        starts, activations, protocol.rates, batches, on, stops=protocol.stops, cosine=True
     )
     with arithmetic.repeatable():
         scores = [torch.cat([_scores(s, validation), _scores(s, test)], -1) for s in stopped]
     index = pd.MultiIndex.from_product(
-        [protocol.stops, seeds, ACTIVATIONS, protocol.rates],
+        [protocol.stops, seeds, protocol.activations, protocol.rates],
         names=["stop", "split", "activation", "rate"],
     )
     columns = ["validation_accuracy", "validation_loss", "test_accuracy", "test_loss"]
@@ -100,7 +103,8 @@ def choose(tried: pd.DataFrame) -> pd.DataFrame:
     """For each split and activation, the rate and the stop that validation prefers."""
     ranked = tried.sort_values(["validation_accuracy", "validation_loss"], ascending=[False, True])
     chosen = ranked.drop_duplicates(["split", "activation"]).sort_values(["activation", "split"])
-    return chosen[["activation", "split", "rate", "stop", "validation_accuracy", "test_accuracy"]]
+    scores = ["validation_accuracy", "validation_loss", "test_accuracy"]
+    return chosen[["activation", "split", "rate", "stop", *scores]]
 
 
 def study_table(name: str, table: RealTable, protocol: Protocol, device: str) -> pd.DataFrame:
@@ -118,9 +122,9 @@ def _study_with_origin(
 def load_widths(p: SimpleNamespace, protocol: Protocol = PROTOCOL) -> pd.DataFrame:
     """The chosen runs of those `p.datasets` that are done. `retrain` does the others.
 
-    Beside the runs, widths.json says for each table which code and machine trained it.
+    Beside the runs, a JSON file says for each table which code and machine trained it.
     """
-    path = (own_folder(p) or BOOK_DATA) / "results" / "widths.csv"
+    path = (own_folder(p) or BOOK_DATA) / "results" / f"{protocol.name}.csv"
     done = [pd.read_csv(path)] if path.exists() else []
     owed = [name for name in p.datasets if not done or name not in set(done[0]["table"])]
     if owed == p.datasets and not p.retrain:
