@@ -131,7 +131,7 @@ def test_a_damaged_checkpoint_is_named(data_dir, tmp_path):
         ("imagenette --trunk-activation cone", "no convolutions"),
         ("cifar10 --activations absent:Bump", "No module named 'absent'"),
         ("cifar10 --activations ../up:Bump", "must be module:name"),
-        ("cifar10 --backbone vgg19", "leave backbone out"),
+        ("cifar10 --backbone vgg19", "leave backbone and image_scale out"),
         ("cifar10 --device cuda:99", "CUDA devices"),
     ],
 )
