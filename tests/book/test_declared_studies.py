@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from hyperstrip.experiments.records import find_records
 from hyperstrip.support.files import BOOK_DATA
 from hyperstrip_book import vgg_protocol, width_protocol
 from hyperstrip_book import width_second_round as second_round
@@ -65,3 +66,12 @@ def test_the_fit_of_the_image_scale_ends_near_the_papers_mean(slope):
         accuracies[divisor] = 0.9 - slope * math.log(divisor / 3)
     assert abs(accuracies[divisor] - vgg_protocol.GOAL) <= vgg_protocol.NEAR_ENOUGH
     assert len(accuracies) <= 3
+
+
+def test_each_stored_trial_is_the_one_that_the_rule_chose():
+    accuracies = {}
+    for divisor in vgg_protocol.TRIALS:
+        assert divisor == vgg_protocol.next_divisor(accuracies)
+        records = find_records(BOOK_DATA / "runs", vgg_protocol.trial(divisor))
+        accuracies[divisor] = np.mean([r.history[-1]["validation_accuracy"] for r in records])
+        assert len(records) == 5

@@ -13,7 +13,7 @@ from hyperstrip.activations import LABELS, TABLE_1
 from hyperstrip.experiments.spec import SEEDS, RunSpec, grid
 from hyperstrip.models import PROTOCOL
 from hyperstrip.support.files import BOOK_DATA, write_atomically
-from hyperstrip_book import declared
+from hyperstrip_book import declared, vgg_protocol
 from hyperstrip_book.declared import CONTENDERS, FEATURES, Family
 
 #: Label -> (activation, width, options).
@@ -115,6 +115,7 @@ def book_plan(dataset: str) -> list[RunSpec]:
         specs = grid(dataset) + cifar10_controls() + fourth_corner()
     else:
         specs = scale_series() + gain_series()
+        specs += [spec for divisor in vgg_protocol.TRIALS for spec in vgg_protocol.trial(divisor)]
         for kind, scale in FEATURES.items():
             specs += runs_of(declared.imagenette_family(kind), declared.FRESH_SEEDS)
             specs += grid(dataset, feature_scale=scale) + list(stand_ins(scale))

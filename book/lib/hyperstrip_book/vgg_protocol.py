@@ -9,8 +9,9 @@ Seen by then: all of the ResNet-18's runs, and a linear probe on 500 validation 
 94%, 89%, 80%, 64% and 36% with the divisors 1, 4.4, 10, 25 and 255. No activation had been tried.
 
 The fit. A trial trains ReLU at width 64 from five seeds, and reads their mean accuracy on a tenth
-of the training set that is held out. It never reads the test set. The first trial that comes within
-NEAR_ENOUGH of the paper's mean gives the divisor; `next_divisor` chooses each trial.
+of the training set that is held out. The test accuracies in its records play no part. The first
+trial that comes within NEAR_ENOUGH of the paper's mean gives the divisor; `next_divisor` chooses
+each trial.
 
 The predictions. With that divisor, the twelve rows run from FRESH_SEEDS, and all but the fitted one
 are predictions. A mean is met if it lies within MARGIN of the paper's, and missed if the 95%
