@@ -45,6 +45,7 @@ from typing import Any
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments.spec import RunSpec, grid
 from hyperstrip_book.declared import FRESH_SEEDS, Family
+from hyperstrip_book.verdicts import CONES
 
 SETTINGS: dict[str, Any] = {"backbone": "vgg16", "batch_size": 16, "dropout": 0}
 FEW_EPOCHS = 5
@@ -54,7 +55,6 @@ GOAL, NEAR_ENOUGH = 0.852, 0.005
 _FIRST_DIVISOR, _PROBES_SLOPE = 6.0, -0.11
 #: The divisors that were tried, in order.
 TRIALS: tuple[float, ...] = (_FIRST_DIVISOR, 11.6)
-_CONES = ("cone", "parabolic-cone")
 
 
 def trial(divisor: float) -> list[RunSpec]:
@@ -94,14 +94,14 @@ def controls(divisor: float) -> dict[str, Family]:
         "Leaky ReLU, slope 0.3": run("leaky-relu", slope=0.3),
         "2 × ReLU": run("relu", gain=2),
     }
-    leads = {LABELS[name]: {run(name): 1, relu: -1} for name in _CONES}
+    leads = {LABELS[name]: {run(name): 1, relu: -1} for name in CONES}
     dropped = {
         label: {replace(spec, dropout=0.5): sign for spec, sign in lead.items()}
         for label, lead in leads.items()
     }
     return {
         "leads": {f"{label} − ReLU": lead for label, lead in leads.items()},
-        "strip": {f"{LABELS[name]} − Identity": {run(name): 1, identity: -1} for name in _CONES},
+        "strip": {f"{LABELS[name]} − Identity": {run(name): 1, identity: -1} for name in CONES},
         "causes": {f"{label} − ReLU": {spec: 1, relu: -1} for label, spec in causes.items()}
         | {f"Cone − {label}": {cone: 1, spec: -1} for label, spec in causes.items()},
         "dropout": {

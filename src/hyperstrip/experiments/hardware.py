@@ -1,4 +1,4 @@
-"""The device that trains, and the settings and random streams that make a run repeatable."""
+"""The device that trains: its name, whether it works, and what it can compute."""
 
 import re
 from collections.abc import Iterator

@@ -231,7 +231,7 @@ class _Format2Reader(_Reader):
 
 
 class _Format1Reader(_Reader):
-    """Format 1 holds the network, from which all that format 2 stores is computed."""
+    """Format 1 holds the network, from which all that later formats store is computed."""
 
     def meaning(self) -> Meaning:
         return self.network.meaning

@@ -20,7 +20,7 @@ from hyperstrip.read.builder import Builder
 from hyperstrip.read.frame import WRAPPING, Frame, check_resolution, spread
 from hyperstrip.read.labelling import columns_of, in_the_models_order, labels_of
 from hyperstrip.read.modes import Float64
-from hyperstrip.read.outputs import A_COLUMN, choose, named_outputs
+from hyperstrip.read.outputs import A_COLUMN, choose, could_mean_a_column, named_outputs
 from hyperstrip.read.sources import Source, lend
 from hyperstrip.read.terms import Terms, Unsupported
 from hyperstrip.read.tracing import Scores, Tracer, place_of
@@ -225,7 +225,7 @@ class _Reader:
         name = list(outputs)[choose(list(outputs), list(distinct.values()), select)]
         if not len(row := first_row(outputs[name])):
             raise HyperstripError("the model gives no output for each input")
-        if len(outputs) == 1 and len(row) > 1 and str(select).strip() in ("0", "-1"):
+        if len(row) > 1 and could_mean_a_column(len(outputs), select):
             raise HyperstripError(
                 f"select chooses among the tensors that a model returns, and this one returns one, "
                 f"of {len(row)} columns. If those are its classes, leave select out. {A_COLUMN}"

@@ -27,6 +27,11 @@ def named_outputs(result: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
             yield from named_outputs(entry, f"{name}.{key}" if name else str(key))
 
 
+def could_mean_a_column(outputs: int, select: str | int | None) -> bool:
+    """Whether it is the position of a model's only output, which there is no need to select."""
+    return outputs == 1 and str(select).strip() in ("0", "-1")
+
+
 def choose(names: Sequence[str], scores: Sequence[int], select: str | int | None) -> int:
     """The position of the selected output. `scores` are those that could be meant."""
     listed = ", ".join(map(repr, names))

@@ -81,7 +81,7 @@ def _winner(program: Any, cell: Any, slack: float) -> int:
 def _next_event(
     program: Any, cell: Any, leader: int, other: int, horizon: float
 ) -> tuple[float, int]:
-    """How far ahead a neuron switches, and which; or where a third class catches up with `own`.
+    """How far ahead a neuron switches, and which; or where a third class reaches `leader`.
 
     It is the horizon if neither happens clearly before it.
     """

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.read.onnx.nodes import Node, Value, as_tensor, first_line
-from hyperstrip.read.outputs import choose
+from hyperstrip.read.outputs import choose, could_mean_a_column
 from hyperstrip.support.parsing import unless_positions
 
 
@@ -86,9 +86,7 @@ class OnnxModel:
         self.makers = {name: node for node in graph.node for name in node.output if name}
         self.output = self._choose(graph.output, select)
         #: What is left of `select` for the reader, which refuses a position meant for a column.
-        self.select = (
-            select if len(graph.output) == 1 and str(select).strip() in ("0", "-1") else None
-        )
+        self.select = select if could_mean_a_column(len(graph.output), select) else None
         if self._cuts_each_sigmoid(graph):
             raise HyperstripError(f"the classifier in {path} gives several labels to a row")
         opsets = {
