@@ -31,7 +31,7 @@ from hyperstrip.network.incremental import (
     Program,
 )
 from hyperstrip.network.stages import RELATIVE
-from hyperstrip.network.vectors import LANES, aligned, multiplier, pull_back, row_adder
+from hyperstrip.network.vectors import LANES, PULLED, aligned, multiplier, pull_back, row_adder
 from hyperstrip.support.arrays import Floats, Ints
 from hyperstrip.support.compiling import compiled, inner
 
@@ -48,10 +48,14 @@ _BLOCK, _NEURON, _NEURONS, _KEPT = range(4)
 #: A bend of at most so many neurons hands its ranges on to smaller tiles. And if at most so many
 #: of its neurons may switch, each gets a backward pass.
 _NARROW, _MOST_TIGHTENED = 1024, 64
+#: The bits of `flags`. A loose value has a radius: a neuron that may switch leads to it. Only such
+#: values pass radii on, and only they are worth a pull.
+_NONZERO, _LOOSE = 1, 2
 _THIRD = 3  # the slot of a third coordinate
 
 _u = np.uint64
-_multiply = multiplier(ROUNDING + 1, signed=RADIUS)
+_multiply_maps = multiplier((CENTRE, RISE_X, RISE_Y, ROUNDING), signed=RADIUS)
+_multiply_radii = multiplier((RADIUS, RADIUS_X, RADIUS_Y), signed=RADIUS)
 _add_values, _add_pulls = row_adder(signed=RADIUS), row_adder()
 
 
@@ -68,7 +72,7 @@ class Layout(NamedTuple):
 
 class Workspace(NamedTuple):
     values: Floats  # (slots, 8)
-    nonzero: Any  # for each slot
+    flags: Any  # for each slot
     entry: Any  # for a neuron's slot, its row among those that may switch, or -1
     inputs: Ints  # for each such row, the slot of the neuron's input
     errors: Floats  # (rows, 4)
@@ -77,6 +81,7 @@ class Workspace(NamedTuple):
     pulled: Any  # for each slot, whether it has one
     fresh: Floats  # (8, any block's size)
     live: Ints  # (2, any block's terms): the nonzero ones' slots and turns
+    loose: Ints  # the same for those that have a radius
     pulling: Ints  # (any block's size, 2): the slots that pull, and their weights' offsets
     targets: Ints
 
@@ -131,6 +136,7 @@ def new_workspace(program: Program) -> Workspace:
         np.zeros(slots, np.uint8),
         np.zeros((LANES, largest[SIZE] + LANES)),
         np.zeros((2, largest[TERMS] + LANES), np.int64),
+        np.zeros((2, largest[TERMS] + LANES), np.int64),
         np.zeros((largest[SIZE], 2), np.int64),
         np.zeros(tightened, np.int64),
     )
@@ -151,13 +157,13 @@ def forward(program: Any, layout: Any, work: Any, tile: Any, ranges: Any) -> int
             tile[sides + axis],
             RELATIVE,
         )
-        work.nonzero[1 + axis] = 1
+        work.flags[1 + axis] = _NONZERO
     count = layer = 0
     if sides == 3:
         along_axis, errors = work.values[_THIRD], work.errors[0]
         along_axis[CENTRE], along_axis[RADIUS], along_axis[ROUNDING] = tile[2], tile[5], RELATIVE
         errors[MISS], errors[SLOPE_OF], errors[LEAST], errors[GREATEST] = tile[5], 0, 0, 0
-        work.nonzero[_THIRD], work.inputs[0], count = 1, _THIRD, 1
+        work.flags[_THIRD], work.inputs[0], count = _NONZERO + _LOOSE, _THIRD, 1
     shift = -1  # from a neuron to its range
     for block in range(len(program.blocks)):
         if program.blocks[block, TERMS] == 0:
@@ -246,10 +252,10 @@ def _bend(program: Any, work: Any, block: int, ranges: Any, shift: int, count: i
         slope, intercept = functions[_u(SLOPE + first), n], functions[_u(INTERCEPT + first), n]
         if first >= last:
             _add_values(values, s, z, slope, False)
-            work.entry[s], work.nonzero[s] = -1, (slope != 0) | (intercept != 0)
+            work.entry[s] = -1
         else:
             slope, intercept = _relax(functions, n, (low, high), (first, last), work.errors[count])
-            work.entry[s], work.nonzero[s], work.inputs[count] = count, 1, z
+            work.entry[s], work.inputs[count] = count, z
             errors = work.errors[count]
             steepest = max(abs(errors[LEAST]), abs(errors[GREATEST]))
             swing = max(errors[GREATEST] - slope, slope - errors[LEAST])
@@ -264,6 +270,7 @@ def _bend(program: Any, work: Any, block: int, ranges: Any, shift: int, count: i
         values[s, CENTRE] += intercept
         values[s, ROUNDING] += RELATIVE * (abs(intercept) + abs(values[s, CENTRE]))
         values[s, CHORD] = slope
+        _flag(values, work.flags, s, (first < last) | (slope != 0) | (intercept != 0))
     return count
 
 
@@ -286,12 +293,12 @@ def _relax(functions: Any, n: Any, ends: Any, pieces: Any, errors: Any) -> tuple
 
 
 @inner
-def _finish(constants: Any, values: Any, nonzero: Any, s: Any) -> None:
+def _finish(constants: Any, values: Any, flags: Any, s: Any) -> None:
     """Add a linear step's bias, and its own rounding."""
     values[s, CENTRE] += constants[BIAS, s]
     size = abs(values[s, CENTRE]) + abs(values[s, RISE_X]) + abs(values[s, RISE_Y])
     values[s, ROUNDING] += RELATIVE * (size + values[s, RADIUS]) + constants[FLOOR, s]
-    nonzero[s] = 1
+    _flag(values, flags, s, True)
 
 
 @inner
@@ -310,7 +317,7 @@ def _sums(program: Any, layout: Any, work: Any, block: int) -> None:
             slots = program.reads[source + at], program.reads[source + at + _u(1)]
             weights = program.weights[place + at], program.weights[place + at + _u(1)]
             _maximum(layout, work, s, slots, weights)
-        _finish(program.constants, work.values, work.nonzero, s)
+        _finish(program.constants, work.values, work.flags, s)
 
 
 @inner
@@ -343,30 +350,39 @@ def _maximum(layout: Any, work: Any, s: Any, slots: Any, weights: Any) -> None:
 
 
 @inner
-def _list_terms(program: Any, work: Any, block: int) -> int:
-    """Fill `live` for a product, without a branch, which would be mispredicted."""
+def _list_terms(program: Any, work: Any, block: int, wanted: int, listed: Any) -> int:
+    """List a product's terms that have this flag, with no branch, which would be mispredicted."""
     source, found = _u(program.blocks[block, SOURCE]), _u(0)
     for turn in range(_u(program.blocks[block, TERMS])):
         slot = program.reads[source + turn]
-        work.live[0, found], work.live[1, found] = slot, turn
-        found += _u(work.nonzero[_u(slot)])
+        listed[0, found], listed[1, found] = slot, turn
+        found += _u(work.flags[_u(slot)] & wanted != 0)
     return np.int64(found)
 
 
 @inner
+def _flag(values: Any, flags: Any, s: Any, nonzero: bool) -> None:
+    radii = values[s, RADIUS] + values[s, RADIUS_X] + values[s, RADIUS_Y]
+    flags[s] = _NONZERO * nonzero + _LOOSE * (radii != 0)
+
+
+@inner
 def _product(program: Any, work: Any, block: int) -> None:
-    blocks, fresh, found = program.blocks, work.fresh, _list_terms(program, work, block)
+    blocks, fresh, live, loose = program.blocks, work.fresh, work.live, work.loose
+    nonzero = _list_terms(program, work, block, _NONZERO, live)
+    with_radii = _list_terms(program, work, block, _LOOSE, loose)
     for column in range(CHORD):
         for j in range(_u(blocks[block, SIZE])):
             fresh[column, j] = 0
     for at in range(0, blocks[block, WIDTH], LANES):
-        where = found, blocks[block, PLACE] + at * blocks[block, TERMS], at
-        _multiply(fresh, work.values, work.live[0], program.weights, work.live[1], where)
+        panel, weights = blocks[block, PLACE] + at * blocks[block, TERMS], program.weights
+        _multiply_maps(fresh, work.values, live[0], weights, live[1], (nonzero, panel, at))
+        _multiply_radii(fresh, work.values, loose[0], weights, loose[1], (with_radii, panel, at))
     for j in range(_u(blocks[block, SIZE])):
         s = _u(blocks[block, SLOT]) + j
         for column in range(CHORD):
             work.values[s, column] = fresh[column, j]
-        _finish(program.constants, work.values, work.nonzero, s)
+        _finish(program.constants, work.values, work.flags, s)
 
 
 @inner
@@ -418,14 +434,15 @@ def _pull_each(program: Any, work: Any, block: int, found: int, weighed: Any) ->
 
 @inner
 def _pull_product(program: Any, work: Any, block: int, found: int) -> None:
-    blocks, live, terms = program.blocks, work.live, _list_terms(program, work, block)
+    blocks, live = program.blocks, work.loose
+    terms = _list_terms(program, work, block, _LOOSE, live)
     for k in range(found):
         j = work.pulling[k, 0] - blocks[block, SLOT]
         work.pulling[k, 1] = (j & -LANES) * blocks[block, TERMS] + (j & (LANES - 1))
     for k in range(terms):
         work.pulled[_u(live[0, k])] = 1
-    for k in range(terms, terms + LANES):
+    for k in range(terms, terms + PULLED):
         live[0, k] = live[1, k] = 0  # slot 0 takes the pulls of those that fill the last group
-    for first in range(0, terms, LANES):
+    for first in range(0, terms, PULLED):
         where = found, blocks[block, PLACE], first
         pull_back(work.pulls, live[0], live[1], program.weights, work.pulling, where)

@@ -137,7 +137,7 @@ X, Y, HEADING_X, HEADING_Y, ODOMETER = range(5)
 GROUP = 32  # neurons that share an entry of `soonest`
 
 _u = np.uint64
-_multiply_4, _multiply_5 = multiplier(4), multiplier(5)
+_multiply_4, _multiply_5 = multiplier(range(4)), multiplier(range(5))
 
 
 class Cell(NamedTuple):

@@ -130,7 +130,7 @@ RELATIVE = 2.0**-43
 
 _u = np.uint64  # unsigned indices need no wrap-around check, so their loops vectorise
 _ROWS = 4  # with more, the sums of 8 lanes would spill out of the vector registers of AVX2
-_multiply = multiplier(_ROWS)
+_multiply = multiplier(range(_ROWS))
 
 
 @compiled

@@ -1,6 +1,6 @@
 """A few rows times a matrix, in the processor's vector registers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,8 @@ from numba.extending import intrinsic
 from hyperstrip.support.arrays import Floats
 
 LANES = 8
+#: The terms that `pull_back` takes at once. More sums would spill out of the registers of AVX2.
+PULLED = 6
 
 
 def aligned(*shape: int) -> Floats:
@@ -87,11 +89,12 @@ def _intrinsic(emit: Any) -> Any:
     return call
 
 
-def multiplier(rows: int, signed: int | None = None) -> Any:
+def multiplier(rows: Sequence[int], signed: int | None = None) -> Any:
     """sums[r, at:][:LANES] += gains[r, picks[j]] * panel[live[j]], for each j below count.
 
-    `where` is (count, the panel's start in the flat weights, at). With `signed`, gains is indexed
-    the other way round, and only so many rows take the weights' signs.
+    r is each of `rows`. `where` is (count, the panel's start in the flat weights, at). With
+    `signed`, gains is indexed the other way round, and only the rows below it take the weights'
+    signs.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -104,12 +107,13 @@ def multiplier(rows: int, signed: int | None = None) -> Any:
         def terms(j: Any) -> Iterator[tuple[Any, Any]]:
             panel, pick = _vector_at(builder, weights, start), _entry(builder, picks, j)
             factors = builder.load(builder.gep(panel, [_entry(builder, live, j)]), align=8)
-            for row in range(rows):
-                factors = _call(builder, "fabs", factors) if row == signed else factors
+            sizes = _call(builder, "fabs", factors)
+            for row in rows:
                 indices = (at.type(row), pick) if signed is None else (pick, at.type(row))
-                yield _entry(builder, gains, place(gains, *indices)), factors
+                gain = _entry(builder, gains, place(gains, *indices))
+                yield gain, factors if signed is None or row < signed else sizes
 
-        places = [_vector_at(builder, sums, place(sums, at.type(r), at)) for r in range(rows)]
+        places = [_vector_at(builder, sums, place(sums, at.type(r), at)) for r in rows]
         _add_products(builder, places, count, terms)
 
     return _intrinsic(emit)
@@ -118,7 +122,7 @@ def multiplier(rows: int, signed: int | None = None) -> Any:
 def _emit_backward(context: Any, builder: Any, signature: Any, values: Any) -> None:
     pulls, slots, turns, weights, live = _arrays(context, builder, signature, values)
     count, start, first = cgutils.unpack_tuple(builder, values[-1])
-    lanes, rows = count.type(LANES), [builder.add(first, first.type(r)) for r in range(LANES)]
+    lanes, rows = count.type(LANES), [builder.add(first, first.type(r)) for r in range(PULLED)]
     columns = [builder.add(start, builder.mul(_entry(builder, turns, r), lanes)) for r in rows]
 
     def terms(j: Any) -> Iterator[tuple[Any, Any]]:
@@ -134,7 +138,7 @@ def _emit_backward(context: Any, builder: Any, signature: Any, values: Any) -> N
     )
 
 
-#: A product's transpose, for LANES of its terms:
+#: A product's transpose, for PULLED of its terms:
 #: pulls[slots[r]] += weights[start + LANES * turns[r] + live[j, 1]] * pulls[live[j, 0]], for each r
 #: from first and each j below count. `where` is (count, start, first).
 pull_back = _intrinsic(_emit_backward)

@@ -57,7 +57,7 @@ _LEAST_TILE_COST = 1e7  # what a tile counts as in a small network
 #: Bounds hold on a tile that is this much larger, for a summit on its edge.
 OVERLAP = np.array([1, 1, 1 + 2.0**-10, 1 + 2.0**-10])
 #: A tile whose bounds are this many times too loose is split twice over.
-_HOPELESS = 6.0
+_HOPELESS = 2.0
 #: An open tile is cut if so few neurons may switch in it. Many may share one crease, so it is also
 #: tried if the tile is small and splitting it has hardly helped; for so many cells at most.
 _FEW_SWITCHING, _SMALL, _HARDLY, _FEW_CELLS = 12, 2.0**-9, 0.7, 64
