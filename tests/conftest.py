@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import pytest
 import safetensors.torch
@@ -9,7 +10,8 @@ from noise import noise_images
 from hyperstrip.data.images import cache_path
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware
-from hyperstrip.geometry.skelex.limits import TooManyCells
+from hyperstrip.geometry.boundex import routes
+from hyperstrip.geometry.work import Count
 from hyperstrip.support.files import write_atomically
 
 collect_ignore = ["released", "helpers"]
@@ -36,11 +38,12 @@ def data_dir(tmp_path_factory):
 @pytest.fixture
 def walking_only(monkeypatch):
     """Takes the skeleton out of boundex's routes, so that a small model is proved and walked."""
+    size_up = routes.size_up
 
-    def refuse(*_):
-        raise TooManyCells
+    def too_many_cells(imported, progress):
+        return replace(size_up(imported, progress), cells=Count(1e30, 0))
 
-    monkeypatch.setattr("hyperstrip.geometry.boundex.routes.skeleton_of", refuse)
+    monkeypatch.setattr(routes, "size_up", too_many_cells)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -1,6 +1,7 @@
 """A map from a model holds every island, or is refused."""
 
 import _thread
+import re
 import threading
 
 import numpy as np
@@ -23,6 +24,7 @@ import hyperstrip as hs
 from hyperstrip.geometry.boundex import proof, routes
 from hyperstrip.geometry.checks import as_scores
 from hyperstrip.geometry.domain import Box, frame_of
+from hyperstrip.geometry.work import Effort
 from hyperstrip.network import bounds
 from hyperstrip.network.incremental import compile_network
 from hyperstrip.read.importing import import_network
@@ -52,7 +54,7 @@ def graph_of(seed):
 def test_the_bounds_hold_at_every_vertex_and_on_every_cell_of_the_skeleton(seed):
     (model, plane), rng = graph_of(seed), np.random.default_rng(seed)
     imported = import_network(model, frame_of(Box.of(UNIT), plane))
-    prover = proof.Prover(imported, program := compile_network(imported.network))
+    prover = proof.Prover(imported, program := compile_network(imported.network), Effort(1, False))
     work, slots, ranges, point = (
         prover.work,
         program.classes,
@@ -206,15 +208,20 @@ def test_threads_do_not_change_the_proof(walking_only):
     assert one.boundary.equals_exact(three.boundary, 0)
 
 
-def test_a_proof_out_of_reach_is_refused_with_both_ways_on(walking_only, monkeypatch):
-    monkeypatch.setattr(proof, "MAX_WORK", 10 * proof._LEAST_TILE_COST)
-    with pytest.raises(hs.HyperstripError, match="smaller box, or pass probes=64"):
-        hs.boundex(random_network([32] * 3), UNIT)
+def test_a_proof_out_of_reach_is_refused_with_both_ways_on(walking_only):
+    with pytest.raises(hs.HyperstripError, match="smaller box, pass probes=64.* max_minutes="):
+        hs.boundex(random_network([32] * 3), UNIT, max_minutes=1e-5)
+
+
+def test_a_proof_that_far_outruns_its_estimate_is_given_up(walking_only, monkeypatch):
+    monkeypatch.setattr(Effort, "allow", lambda *_: None)
+    with pytest.raises(hs.HyperstripError, match="is not done.* raise max_minutes"):
+        hs.boundex(random_network([32] * 3), UNIT, max_minutes=1e-5)
 
 
 def test_a_whole_plane_of_resnet20_is_refused(monkeypatch):
     monkeypatch.setattr(proof.Prover, "prove", None)
-    with pytest.raises(hs.HyperstripError, match="out of reach"):
+    with pytest.raises(hs.HyperstripError, match="hours on two cores"):
         hs.boundex(public_network("resnet20.onnx"), UNIT, plane=random_plane(3, 32, 32, size=0.2))
 
 
@@ -244,4 +251,4 @@ def test_ctrl_c_stops_the_proof(walking_only, monkeypatch):
 def test_progress_is_the_share_of_the_box_that_is_settled(walking_only, monkeypatch, capsys):
     monkeypatch.setattr("hyperstrip.support.progress._SECONDS_A_LINE", 0)
     hs.boundex(random_network([16] * 2), UNIT)
-    assert "% of the box settled" in capsys.readouterr().err
+    assert re.search(r"proving: +[1-9]\d*%.* \d\d:\d\d left", capsys.readouterr().err)

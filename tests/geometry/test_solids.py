@@ -99,7 +99,7 @@ def test_cells_are_those_that_qhull_finds(kind, seed):
 @pytest.mark.parametrize("kind", ["gaussian", "integer", "gaussian, no bias", "integer, no bias"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_values_and_surfaces_on_every_route(kind, seed, monkeypatch):
-    monkeypatch.setattr(surfaces, "_FEW_NEURONS", 0 if seed % 3 == 0 else 99)
+    monkeypatch.setattr(surfaces, "_WORTH_A_SURVEY", 0 if seed % 3 == 0 else 99)
     monkeypatch.setattr(survey, "_FEW_SWITCHING", 5)
     monkeypatch.setattr(activation_regions, "_BATCH_BYTES", 2**15)
     rng, activation = family(seed)
@@ -151,7 +151,7 @@ class Graph(nn.Module):
 
 def test_bounds_settle_only_tiles_of_one_class(monkeypatch):
     surveys = []
-    monkeypatch.setattr(surfaces, "_FEW_NEURONS", 0)
+    monkeypatch.setattr(surfaces, "_WORTH_A_SURVEY", 0)
     monkeypatch.setattr(survey, "_FEW_SWITCHING", 1)
     monkeypatch.setattr(
         surfaces, "survey", lambda *a: surveys.append(survey.survey(*a)) or surveys[0]

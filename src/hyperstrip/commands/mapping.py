@@ -73,6 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--probes", metavar="N", help="skip that proof, and start from N x N probes"
     )
     parser.add_argument("--max-pieces", metavar="N", help="of that boundary; default 2000000")
+    parser.add_argument("--max-minutes", metavar="N", help="refuse a longer job; default 30")
     parser.add_argument("--threads", metavar="N", help="default one for each core")
     plane = parser.add_argument_group(
         "plane", "(s, t) stands for origin + s u + t v. A VECTOR is numbers, or a .npy file."
@@ -167,6 +168,8 @@ def _extract(
     # A solid's cells are made only if they are asked for, by their limit.
     alone = arguments.boundary_only or len(box) == 3 and arguments.max_cells is None
     options = {"plane": plane, "select": arguments.select, "threads": arguments.threads}
+    if arguments.max_minutes is not None:
+        options["max_minutes"] = arguments.max_minutes
     classes = {"names": names, "rule": arguments.rule, "levels": arguments.levels}
     classes["of"] = arguments.of
     for name in ("probes", "max_pieces", "max_cells"):

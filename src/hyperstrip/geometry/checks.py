@@ -1,6 +1,4 @@
-"""Refusals: of a result that misses the model's own forward pass, and of work past its limit."""
-
-from collections.abc import Iterable
+"""Refusals of a result that misses the model's own forward pass."""
 
 import numpy as np
 
@@ -17,8 +15,6 @@ TIE_SHARES = (1.0, 2**-6, 2**-12)
 _OF_ITS_RANGE, _OF_ALL_RANGES, _OF_THE_LARGEST = 1e-6, 1e-4, 1e-12
 _LEAST_GAP_IN_ERRORS = 1e3
 _OF_THE_VOLUME = 1e-9  # how far the sum of all volumes may be off
-#: An estimate needs this many samples, and must lie this many standard errors above its limit.
-_FEWEST_SAMPLES, _SURE = 6, 4
 _CURE = "Try a smaller box, or rescale the model."
 
 
@@ -86,19 +82,3 @@ def disagreement(wrong: Mask) -> HyperstripError:
 
 def lost_boundary() -> HyperstripError:
     return beyond_float64("rounding hides where its boundary runs")
-
-
-def surely_too_many(counts: Iterable[float], expected: float) -> bool:
-    """Whether fair samples show that a job is past its limit, at which their mean is `expected`.
-
-    It takes no more of them than it needs.
-    """
-    seen: list[float] = []
-    for count in counts:
-        seen.append(count)
-        if len(seen) >= _FEWEST_SAMPLES:
-            excess = np.mean(seen) - expected
-            error = np.sqrt(max(float(np.var(seen, ddof=1)), expected) / len(seen))
-            if not -error < excess < _SURE * error:
-                return bool(excess > 0)
-    return False

@@ -1,5 +1,6 @@
 """How outputs decide a class. Each rule is one more linear step, after which the highest wins."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry.mesh.cells import AnyMesh
+from hyperstrip.geometry.mesh.cells import AnyMesh, Mesh
 from hyperstrip.geometry.quantities import Quantity, quantity_of
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Levels, Linear, Meaning
@@ -17,6 +18,7 @@ from hyperstrip.support.arrays import Floats
 
 MOST_LEVELS = 100
 Names = tuple[str, ...] | None
+_SCORES_AT_A_TIME = 2**20
 _ROUNDINGS = 4  # that are allowed for in a level, and in the model's last step
 _SATURATED = 17  # from this logit on, a sigmoid is 1 in float32
 
@@ -61,6 +63,16 @@ class Rule:
     def _step(self, source: int) -> Linear:
         reads, weight = np.array(self.reads, np.int32), self.weight[..., None].copy()
         return Linear((source,), reads, weight, self.bias, rounding.FOLDED * self.bulk)
+
+
+def scored_batches(mesh: Mesh, rule: Rule | None) -> Iterator[Mesh]:
+    """The cells with their scores. With many levels, those of a whole mesh would fill memory."""
+    if rule is None:
+        yield mesh
+        return
+    size = max(1, _SCORES_AT_A_TIME // len(rule.bias))
+    for first in range(0, len(mesh), size):
+        yield rule.on_mesh(mesh.batch(first, size))
 
 
 class Asked(NamedTuple):

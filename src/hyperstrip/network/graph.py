@@ -158,3 +158,18 @@ class Network:
     def cost(self) -> int:
         """The multiplications in one forward pass."""
         return sum(s.size * s.reads.shape[1] for s in self.steps if isinstance(s, Linear))
+
+    @cached_property
+    def share_reached(self) -> float:
+        """The share of the multiplications that a change of a neuron in a middle layer reaches."""
+        bends = [node for node, step in enumerate(self.steps, 1) if isinstance(step, Bend)]
+        reached, cost = [np.zeros(size, bool) for size in self.sizes], 0
+        for node, step in enumerate(self.steps, 1):
+            x = np.concatenate([*(reached[source] for source in step.inputs), [False]])
+            if isinstance(step, Bend):
+                reached[node] = x[:-1]
+                reached[node][step.size // 2] |= node == bends[len(bends) // 3]
+            elif x.any():
+                reached[node] = np.repeat(x[step.reads].any(1), step.weight.shape[2])
+                cost += int(reached[node].sum()) * step.reads.shape[1]
+        return cost / self.cost

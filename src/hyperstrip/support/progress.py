@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 _QUIET_SECONDS, _TICK_SECONDS = 1, 0.25
 _SECONDS_A_LINE = 30  # in a file or a notebook
+TIME_LEFT = "{percentage:3.0f}%|{bar}| {elapsed} so far, {remaining} left{postfix}"
 #: What is under way. The last is a part of those before it, so it alone is shown.
 _activities: list[str] = []
 
@@ -24,11 +25,17 @@ class _Lines:
 
 def bar(shown: bool, **options: Any) -> tqdm:
     """A bar that appears after a second, and by default leaves no line behind."""
-    look: dict[str, Any] = {"delay": _QUIET_SECONDS, "leave": False, "miniters": 0} | options
+    look: dict[str, Any] = {"delay": _QUIET_SECONDS, "leave": False, "miniters": 0}
+    look |= {"smoothing": 0} | options
     if not (sys.stderr and sys.stderr.isatty()):
         look |= {"file": _Lines(), "position": 0}
         look |= dict.fromkeys(("delay", "mininterval", "maxinterval"), _SECONDS_A_LINE)
     return tqdm(disable=not shown, **look)
+
+
+def time_left(what: str, shown: bool, total: float = 1) -> tqdm:
+    """A bar for shares of the total, whose sum may pass it by rounding."""
+    return bar(shown, total=1.0001 * total, bar_format=f"{what}: {TIME_LEFT}")
 
 
 @contextmanager

@@ -19,12 +19,12 @@ from hyperstrip.geometry.boundex.proof import Proof
 from hyperstrip.geometry.boundex.surface import Surface, surface_of_model, surface_of_solid
 from hyperstrip.geometry.classes import class_names, markers_for, names_for, position, positions
 from hyperstrip.geometry.domain import Box, ThreeSides, box_for, frame_of
-from hyperstrip.geometry.effort import MAX_PIECES, Effort
 from hyperstrip.geometry.features import as_floats, in_order
 from hyperstrip.geometry.plane import Plane, as_points, axes_of, coordinates_of, plane_of_map
 from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.geometry.skelex.solid import Solid
 from hyperstrip.geometry.storage import Classified, Contents, setting_of
+from hyperstrip.geometry.work import MAX_MINUTES, MAX_PIECES, Effort
 from hyperstrip.network.graph import Meaning
 from hyperstrip.read.importing import Model, import_network
 from hyperstrip.support import parsing
@@ -58,6 +58,7 @@ def boundex(  # type: ignore[misc]
     of: str | int | None = None,
     probes: int | None = None,
     max_pieces: int = MAX_PIECES,
+    max_minutes: float = MAX_MINUTES,
     threads: int | None = None,
     progress: bool = True,
 ) -> "Decision | Surface":
@@ -67,7 +68,7 @@ def boundex(  # type: ignore[misc]
 
     Given a model and a box in place of a skeleton, it finds the same polygons by the quicker way.
     For a large network, such as a CNN, it follows the boundary, skips the other cells, and proves
-    that it has missed no island. If it can neither do that nor make the skeleton, it refuses.
+    that it has missed no island. It refuses if both would take more than ``max_minutes``.
 
     For a :class:`Solid`, or a box of three sides, the result is a :class:`Surface`.
 
@@ -105,8 +106,8 @@ def boundex(  # type: ignore[misc]
     >>> bands.classify([1.5, 0.5]).tolist()
     [1]
     """
-    asked, progress = rules.parse(rule, levels, of), parsing.flag(progress, "progress")
-    effort = Effort(parsing.count(max_pieces, "max_pieces"), parsing.threads(threads), progress)
+    asked = rules.parse(rule, levels, of)
+    effort = Effort.parse(threads, progress, max_minutes, max_pieces=max_pieces)
     if isinstance(skeleton, Skeleton | Solid):
         if not (box is plane is select is None):
             raise HyperstripError(
@@ -132,7 +133,7 @@ def boundex(  # type: ignore[misc]
         probes = parsing.whole(probes, "probes", least=2, most=MAX_PROBES)
         if area.sides == 3:
             raise HyperstripError("probes is for a box of two sides; a surface is always complete")
-    imported = import_network(skeleton, frame_of(area, plane), select, progress)
+    imported = import_network(skeleton, frame_of(area, plane), select, effort.progress)
     if step := rules.rule_for(imported.network.meaning, imported.samples, asked):
         imported = step.on_network(imported)
     known = names_for(names, imported.network.meaning)

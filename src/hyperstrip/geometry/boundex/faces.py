@@ -103,10 +103,7 @@ def _check_closed(faces: Mesh, sides: Ints) -> None:
     there, back = (
         a[inner].astype(np.int64) * len(walls) + b[inner] for a, b in ((start, end), (end, start))
     )
-    for label in np.unique(sides):
-        behind, in_front = (sides[inner] == label).T
-        out, home = (
-            np.sort(np.append(a[behind], b[in_front])) for a, b in ((there, back), (back, there))
-        )
-        if (out != home).any():
-            raise checks.lost_boundary()
+    labels = sides[inner].T.ravel()  # the class behind each edge, and then the one in front
+    out, home = np.append(there, back), np.append(back, there)
+    if (out[np.lexsort((out, labels))] != home[np.lexsort((home, labels))]).any():
+        raise checks.lost_boundary()

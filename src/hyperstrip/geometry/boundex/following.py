@@ -9,17 +9,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import shapely
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry import checks
+from hyperstrip.geometry import checks, work
 from hyperstrip.geometry.boundex import seeds
 from hyperstrip.geometry.boundex.arcs import Arc, BoundaryGraph, Way, enclose
 from hyperstrip.geometry.boundex.membership import Partition
-from hyperstrip.geometry.boundex.proof import Proof
+from hyperstrip.geometry.boundex.proof import TRY_PROBES, Proof, Prover
 from hyperstrip.geometry.boundex.seeds import Stretch
 from hyperstrip.geometry.checks import as_scores
 from hyperstrip.geometry.domain import Box
-from hyperstrip.geometry.effort import Effort, too_many
 from hyperstrip.geometry.skelex import walking
 from hyperstrip.geometry.skelex.activation_regions import SQUARE
 from hyperstrip.geometry.skelex.walkers import Walkers
@@ -33,17 +33,18 @@ from hyperstrip.geometry.skelex.walking import (
     STEEPNESS,
     STEPS,
 )
+from hyperstrip.geometry.work import Count, Effort, too_many
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Network
 from hyperstrip.network.incremental import Cell, Program, new_cell
 from hyperstrip.read.importing import Imported, Samples
 from hyperstrip.support.arrays import Floats, Ints
 
-# An estimate walks this many steps from this many places.
-_SAMPLE_STEPS, _SAMPLES = 32, 12
+# An estimate walks this many steps from this many places, on a lattice of so few probes a side.
+_SAMPLE_STEPS, _SAMPLES, _FEW_PROBES = 32, 12, 12
 #: On the unit square: how far a walk hops where it is lost, and how near two nodes are to be one.
 _HOP, _MOST_HOPS, _REACH = 1e-9, 100, (1e-10, 1e-5)
-#: So many stretches are searched for islands at a time, so many times at most.
+#: So many stretches are searched for islands at a time. The witnesses are asked so often at most.
 _AT_A_TIME, _MOST_ROUNDS = 32, 1000
 _BATCH_COST = 2e8  # multiplications between two chances to stop
 #: Within this many times the largest error, a probe is classified again, with its own errors.
@@ -55,16 +56,29 @@ def follow_boundary(
     program: Program,
     box: Box,
     probes: int,
-    proof: Proof | None,
+    prover: Prover | None,
     effort: Effort,
-) -> tuple[Partition, Floats]:
-    """The polygons, and for each step of the walk a row as `margins_of_walk` takes it."""
-    samples, ticks = imported.samples, seeds.ticks_of(probes)
+) -> tuple[Partition, Floats, Proof | None]:
+    """The polygons; for each step of the walk a row as `margins_of_walk` takes it; any proof."""
+    network, samples, ticks = imported.network, imported.samples, seeds.ticks_of(probes)
+    new_walkers = partial(Walkers, partial(new_cell, program), effort.threads, effort.progress)
+    with new_walkers() as walkers:
+        coarse = _Search(network, samples, program, walkers, seeds.ticks_of(_FEW_PROBES), effort)
+        steps = coarse.count_steps()
+    seconds = steps.mean * work.seconds_a_step(network) + probes**2 * work.seconds_a_pass(network)
+    if prover:
+        effort.allow(seconds + prover.estimate(), "a map that misses no island", TRY_PROBES)
+    effort.allow(seconds, "walking this boundary", "Choose a smaller box, or fewer probes")
+    if steps.fewest > effort.max_pieces:
+        raise coarse.too_many()
+
     witnesses, labels = samples.points, np.full(len(samples.points), -1)
+    proof = prover.prove() if prover else None
     if proof:
         witnesses, labels = np.vstack([witnesses, proof.witnesses]), np.append(labels, proof.labels)
-    with Walkers(partial(new_cell, program), effort.threads, effort.progress) as walkers:
-        search = _Search(imported.network, samples, program, walkers, ticks, effort.max_pieces)
+    with new_walkers() as walkers:
+        walkers.expect(steps.mean)
+        search = _Search(network, samples, program, walkers, ticks, effort)
         labels[labels < 0] = search.classify(witnesses[labels < 0])
         arcs = search.run(witnesses, labels)
         polygons, lines = enclose(arcs, box, search.classify, ticks[:, 1])
@@ -74,8 +88,8 @@ def follow_boundary(
         raise checks.disagreement(wrong)
     if (found != labels)[sampled:].any():
         raise checks.lost_boundary()
-    steps = [np.hstack([(a.corners[1:] + a.corners[:-1]) / 2, a.leads]) for a in arcs]
-    return partition, np.vstack([np.empty((0, 4)), *steps])
+    rows = [np.hstack([(a.corners[1:] + a.corners[:-1]) / 2, a.leads]) for a in arcs]
+    return partition, np.vstack([np.empty((0, 4)), *rows]), proof
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +99,11 @@ class _Search:
     program: Program
     walkers: Walkers
     ticks: Floats
-    limit: int
+    effort: Effort
+
+    @property
+    def limit(self) -> int:
+        return self.effort.max_pieces
 
     @property
     def reach(self) -> float:
@@ -94,13 +112,15 @@ class _Search:
         error = np.median(errors[np.arange(len(errors)), outputs.argmax(1)])
         return float(np.clip(16 * error / (np.ptp(outputs, axis=0).max() or 1), *_REACH))
 
-    def run(self, witnesses: Floats, labels: Ints) -> list[Arc]:
+    def lattice(self) -> seeds.Labelled:
+        """The probes, (x, y, 2), and their classes."""
         probes = np.stack(np.meshgrid(*self.ticks[:, 1:-1], indexing="ij"), -1)
-        probed = self.classify(probes.reshape(-1, 2)).reshape(probes.shape[:2])
+        return probes, self.classify(probes.reshape(-1, 2)).reshape(probes.shape[:2])
+
+    def run(self, witnesses: Floats, labels: Ints) -> list[Arc]:
+        probes, probed = self.lattice()
         graph = BoundaryGraph(self.ticks.shape[1], self.reach)
         while stretches := list(seeds.on_the_lattice(self.ticks, probed, graph.crossings())):
-            if not graph.arcs:
-                self._refuse_early(stretches)
             for stretch, places in zip(stretches, self._places(stretches), strict=True):
                 for edges in places:
                     graph.add(stretch.line, edges)
@@ -112,12 +132,24 @@ class _Search:
             stretches = [found for way in ways for found in seeds.between(*way, arcs, self.reach)]
             if not stretches:
                 return arcs
-            arcs += self._islands(stretches[:: len(stretches) // _AT_A_TIME + 1])
+            arcs += self._explain(stretches)
             # A new arc may be one side of a strip that runs between the probes. If no witness's
             # way crosses the other side, only the ways from probe to probe show that it is missing.
             if turn == 0:
                 ways += seeds.from_probe_to_probe(probes, probed)
         raise checks.lost_boundary()
+
+    def _explain(self, stretches: list[Stretch]) -> list[Arc]:
+        """Walk from a few stretches at a time, and pass over those that the new arcs reach."""
+        tree = shapely.STRtree(shapely.linestrings([(s.start, s.end) for s in stretches]))
+        waiting, arcs = np.ones(len(stretches), bool), []
+        while len(left := np.flatnonzero(waiting)):
+            chosen = left[:: len(left) // _AT_A_TIME + 1]
+            new = self._islands([stretches[k] for k in chosen])
+            lines = np.array([shapely.LineString(arc.corners) for arc in new], object)
+            waiting[chosen] = waiting[tree.query(lines, "dwithin", self.reach)[1]] = False
+            arcs += new
+        return arcs
 
     def _islands(self, stretches: list[Stretch]) -> list[Arc]:
         """An island may cross no line of the lattice, so each start gets a line of its own."""
@@ -198,13 +230,18 @@ class _Search:
                 found.append(edges)
         return found
 
-    def _too_many(self) -> HyperstripError:
+    def too_many(self) -> HyperstripError:
         return too_many(self.limit, "boundary", "Choose a smaller box")
 
-    def _refuse_early(self, stretches: list[Stretch]) -> None:
-        """Refuse at once if short walks show more pieces than are allowed."""
-        if len(stretches) < 4 * _SAMPLES or self.program.neurons.shape[1] < 10_000:
-            return
+    def count_steps(self) -> Count:
+        """An estimate: the boundary's length from the lattice, and its creases from short walks."""
+        _, probed = self.lattice()
+        stretches = list(seeds.on_the_lattice(self.ticks, probed, {}))
+        # Buffon's needle: a boundary crosses the lattice once in every π / 4 of its spacing.
+        length = len(stretches) * np.pi / 4 * 2 / (len(probed) - 1)
+        guess = Count(length * self.network.neurons / 2)
+        if guess.mean * work.seconds_a_step(self.network) < work.QUICK:
+            return guess
 
         def density(cell: Cell, stretch: Stretch, tally: Ints) -> float:
             steps, ways = tally[STEPS], self._edges_on(cell, stretch, tally)
@@ -216,11 +253,8 @@ class _Search:
             tally[STEPS] = steps
             return (len(corners) - 1) / (np.hypot(*np.diff(corners[:, POINT], axis=0).T).sum() or 1)
 
-        some = self._narrow(stretches[:: len(stretches) // _SAMPLES])
-        length = len(stretches) / self.ticks.shape[1]  # at least half a spacing for each crossing
-        shares = np.array(self.walkers.map(density, some)) * length / self.limit
-        if checks.surely_too_many(_SAMPLE_STEPS * np.minimum(shares, 4), _SAMPLE_STEPS):
-            raise self._too_many()
+        some = self._narrow(stretches[:: max(1, len(stretches) // _SAMPLES)])
+        return Count.of([length * found for found in self.walkers.map(density, some)])
 
     def _hop(self, cell: Cell, point: Floats, classes: Floats, tally: Ints) -> Floats:
         """Where a boundary goes on that rounding has hidden at this point.
@@ -260,11 +294,11 @@ class _Search:
 
         def watch() -> None:
             if self.walkers.steps > self.limit:
-                raise self._too_many()
+                raise self.too_many()
 
         for way, (corners, kind, edges) in zip(
             ways, self.walkers.map(walk, ways, watch), strict=True
         ):
             graph.connect(way, corners, None if kind == walking.BORDER else graph.add(kind, edges))
         if sum(len(arc.corners) - 1 for arc in graph.arcs) > self.limit:
-            raise self._too_many()
+            raise self.too_many()

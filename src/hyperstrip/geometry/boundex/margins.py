@@ -21,6 +21,7 @@ from hyperstrip.geometry.boundex.nearest import Margins, segments_of
 from hyperstrip.geometry.checks import as_scores
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.mesh.cells import Mesh
+from hyperstrip.geometry.rules import Rule, scored_batches
 from hyperstrip.geometry.skelex.activation_regions import SQUARE
 from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps
 from hyperstrip.network.graph import Meaning, Network
@@ -243,10 +244,13 @@ class _Cells:
         return slopes, np.max([errors for _, errors in leads], 0)
 
 
-def margins_of_cells(mesh: Mesh, maps: CellMaps, partition: Partition) -> Margins:
+def margins_of_cells(
+    mesh: Mesh, maps: CellMaps, partition: Partition, rule: Rule | None = None
+) -> Margins:
+    """With a rule, the maps are those of its scores, and the mesh holds the outputs."""
     box, segments = maps.box, segments_of(partition.boundary)
-    values, errors = map(as_scores, np.hsplit(mesh.values, 2))
-    winners = _clear_winners(mesh, values, errors, maps.meaning)
+    batches = scored_batches(mesh, rule)
+    winners = np.concatenate([_clear_winners(batch, maps.meaning) for batch in batches])
     corner_winners = winners[mesh.cell_of_corner]
     faces, labels = mesh.outline(
         np.flatnonzero((corner_winners >= 0) & (mesh.across(winners) != corner_winners)), winners
@@ -254,6 +258,7 @@ def margins_of_cells(mesh: Mesh, maps: CellMaps, partition: Partition) -> Margin
     parts, slopes = [(faces, labels, np.zeros(len(faces)))], np.ones(len(segments))
     if (winners < 0).any():
         cells, close = _Cells.of(maps, np.flatnonzero(winners < 0)), mesh.select(winners < 0)
+        close = rule.on_mesh(close) if rule else close
         slopes, lead_errors = cells.across(partition, segments, close.polygons())
         bands = _bands(box, segments, slopes, lead_errors)
         for label in partition.polygons:
@@ -266,8 +271,9 @@ def margins_of_cells(mesh: Mesh, maps: CellMaps, partition: Partition) -> Margin
     return Margins(pieces[kept], labels[kept], grains[kept], slopes)
 
 
-def _clear_winners(mesh: Mesh, values: Floats, errors: Floats, meaning: Meaning) -> Ints:
+def _clear_winners(mesh: Mesh, meaning: Meaning) -> Ints:
     """For each cell, the class that is far ahead at all of its corners, or -1."""
+    values, errors = map(as_scores, np.hsplit(mesh.values, 2))
     rows, best = np.arange(len(values)), values.argmax(1)
     rivals = values + _COARSER * errors
     rivals[rows, best] = -np.inf

@@ -1,6 +1,6 @@
 """BoundEx on a plane's skeleton: find each piece's winner, and join the pieces into polygons."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +17,7 @@ from hyperstrip.geometry.boundex.contest import (
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.mesh.cells import Mesh, concatenate, distinct
 from hyperstrip.geometry.mesh.repair import repair
+from hyperstrip.geometry.rules import Rule, scored_batches
 from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.support.arrays import Floats, Ints
 
@@ -40,34 +41,40 @@ class Partition:
         return labels
 
 
-def partition_of(skeleton: Skeleton) -> Partition:
-    mesh, box, classes = (
-        with_all_classes(skeleton.mesh),
+def partition_of(skeleton: Skeleton, rule: Rule | None) -> Partition:
+    box, samples = (
         skeleton.maps.box,
-        max(2, skeleton.outputs),
+        rule.on_samples(skeleton.samples) if rule else skeleton.samples,
     )
-    checks.check_gaps(skeleton.samples)
+    checks.check_gaps(samples)
     wrong = None
-    for values in _with_other_errors(mesh.values, classes):
-        partition = _merge(*split_by_winner(replace(mesh, values=values), box), box)
+    for meshes in _with_other_errors(
+        lambda: map(with_all_classes, scored_batches(skeleton.mesh, rule))
+    ):
+        partition = _merge(*split_by_winner(meshes, box), box)
         if _torn(partition.boundary, box):
             continue
-        labels = partition.classify(box.from_unit(skeleton.samples.points))
-        if not (wrong := checks.wrong_classes(labels, skeleton.samples)).any():
+        labels = partition.classify(box.from_unit(samples.points))
+        if not (wrong := checks.wrong_classes(labels, samples)).any():
             return partition
     raise checks.lost_boundary() if wrong is None else checks.disagreement(wrong)
 
 
-def _with_other_errors(values: Floats, classes: int) -> Iterator[Floats]:
-    """The values with their errors, then with smaller ones, and last with the largest of all.
+def _with_other_errors(batches: Callable[[], Iterator[Mesh]]) -> Iterator[Iterator[Mesh]]:
+    """The cells with their errors, then with smaller ones, and last with the largest of all.
 
     That heals a tear where creases coincide, and cells disagree by rounding at a common corner.
     """
-    yield values
+
+    def changed(share: float, least: Floats | float) -> Iterator[Mesh]:
+        for mesh in batches():
+            scores, errors = np.hsplit(mesh.values, 2)
+            yield replace(mesh, values=np.hstack([scores, np.maximum(share * errors, least)]))
+
+    yield batches()
     for share in checks.TIE_SHARES[1:]:
-        yield values * np.repeat([1, share], classes)
-    largest = np.broadcast_to(values[:, classes:].max(0), (len(values), classes))
-    yield np.hstack([values[:, :classes], largest])
+        yield changed(share, 0)
+    yield changed(1, np.max([np.hsplit(mesh.values, 2)[1].max(0) for mesh in batches()], 0))
 
 
 def _torn(boundary: shapely.MultiLineString, box: Box) -> bool:
@@ -100,18 +107,20 @@ def _merge(pieces: Mesh, labels: Ints, box: Box) -> Partition:
     return Partition(polygons, boundary, box)
 
 
-def split_by_winner(mesh: Mesh, box: Box) -> tuple[Mesh, Ints]:
+def split_by_winner(meshes: Iterable[Mesh], box: Box) -> tuple[Mesh, Ints]:
     """The cells that touch a boundary or the box's border, in pieces, and their winners.
 
-    The mesh's values are the classes' scores, and then their errors.
+    The meshes' values are the classes' scores, and then their errors.
     """
-    winners = clear_winners(mesh.values)
-    for axis, ends in enumerate(box.bounds):
-        winners[(mesh.points[:, axis] == ends[0]) | (mesh.points[:, axis] == ends[1])] = -1
-    mesh = mesh.select(unanimous(winners, mesh.corners, mesh.offsets) < 0)
-    parts, labels, size = [], [], batch_size(mesh.values.shape[1] // 2)
-    for first in range(0, len(mesh), size):
-        pieces, piece_labels = contest(mesh.batch(first, size))
-        parts.append(replace(pieces, values=np.empty((len(pieces.points), 0))))
-        labels.append(piece_labels)
+    parts, labels = [], []
+    for mesh in meshes:
+        winners = clear_winners(mesh.values)
+        for axis, ends in enumerate(box.bounds):
+            winners[(mesh.points[:, axis] == ends[0]) | (mesh.points[:, axis] == ends[1])] = -1
+        contested = mesh.select(unanimous(winners, mesh.corners, mesh.offsets) < 0)
+        size = batch_size(mesh.values.shape[1] // 2)
+        for first in range(0, len(contested), size):
+            pieces, piece_labels = contest(contested.batch(first, size))
+            parts.append(replace(pieces, values=np.empty((len(pieces.points), 0))))
+            labels.append(piece_labels)
     return concatenate(parts), np.concatenate(labels)

@@ -13,19 +13,17 @@ Then every piece holds a witness, and a map that agrees with all the witnesses h
 
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry.boundex.membership import split_by_winner, with_all_classes
 from hyperstrip.geometry.checks import as_scores
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.mesh.cells import moments
 from hyperstrip.geometry.skelex.activation_regions import SQUARE, activation_regions
+from hyperstrip.geometry.work import A_MINUTE, Effort, TooMuchWork, pool_of, seconds_a_tile
 from hyperstrip.network import bounds
 from hyperstrip.network.bounds import (
     CENTRE,
@@ -43,17 +41,13 @@ from hyperstrip.network.bounds import (
 )
 from hyperstrip.network.incremental import Program
 from hyperstrip.network.vectors import LANES
-from hyperstrip.read.frame import spread
 from hyperstrip.read.importing import Imported
 from hyperstrip.support.arrays import Floats, Ints, Mask
 from hyperstrip.support.compiling import compiled, inner
-from hyperstrip.support.progress import bar
+from hyperstrip.support.progress import busy, time_left
 
 #: What a tile can be, if not one class's. On a TIED one a forward pass must say which class wins.
 SLOPED, CUT, TIED, OPEN = -1, -2, -3, -4
-#: A proof may take this many multiplications of forward passes: about an hour on two cores.
-MAX_WORK = 1e13
-_LEAST_TILE_COST = 1e7  # what a tile counts as in a small network
 #: Bounds hold on a tile that is this much larger, for a summit on its edge.
 OVERLAP = np.array([1, 1, 1 + 2.0**-10, 1 + 2.0**-10])
 #: A tile whose bounds are this many times too loose is split twice over.
@@ -63,14 +57,13 @@ _HOPELESS = 2.0
 _FEW_SWITCHING, _SMALL, _HARDLY, _FEW_CELLS = 12, 2.0**-9, 0.7, 64
 #: On the unit square: a tile this small is always cut, and a thinner piece is rounding's work.
 _SMALLEST, _THINNEST = 2.0**-30, 1e-11
-_DESCENTS = 8
+_SAMPLED, _TILES_A_TURN = 24, 16
+#: A proof is given up if it takes this many times what is allowed, against its estimate.
+_OVERRUN = 2
+TRY_PROBES = "Choose a smaller box, pass probes=64 (--probes 64) for a map that is not proved"
 _MOST_CLASSES = 32  # that are compared on one tile
 #: Half of the directions that are tried. The axes are exact, for tiles on the box's border.
 _WAYS = np.array([f(np.arange(LANES) * np.pi / LANES) for f in (np.cos, np.sin)]).round(15)
-
-
-class OutOfReach(HyperstripError):
-    """The proof needs too many tiles."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,58 +99,58 @@ class _Verdict:
 class Prover:
     """Judges the tiles of one network. Each thread that calls it gets a workspace of its own."""
 
-    def __init__(self, imported: Imported, program: Program) -> None:
-        self.network, self.program, self.layout = (
-            imported.network,
-            program,
-            bounds.layout_of(program),
-        )
+    def __init__(self, imported: Imported, program: Program, effort: Effort) -> None:
+        self.network, self.program, self.effort = imported.network, program, effort
+        self.layout = bounds.layout_of(program)
         self.ties = np.median(as_scores(imported.samples.errors), 0)
-        self.limit = MAX_WORK / max(self.network.cost, _LEAST_TILE_COST)
         ranges = np.tile([-np.inf, np.inf], (self.layout.kept, 1))
         classes = np.ones(len(program.classes), bool)
         self.whole = Tile(np.array([0.0, 0, 1, 1]), ranges, classes, program.neurons.shape[1])
         self._local = threading.local()
+        # How far the estimate has come: a level's tiles, how many each stands for, and the sum.
+        self._level, self._weight, self._seconds = [self.whole], 1.0, 0.0
 
-    def estimate(self) -> float:
-        """The number of tiles, from the way down to a few points. It stops far past the limit."""
-        counts = []
-        for point in spread(_DESCENTS + 4, 2)[4:]:
-            tile, count = self.whole, 1.0
-            while count < 4 * self.limit and (parts := self.judge(tile).parts):
-                tile = min(
-                    parts, key=lambda part: abs((point - part.place[:2]) / part.place[2:]).max()
-                )
-                count += 1 / tile.share
-            counts.append(count)
-        return float(np.mean(counts))
+    def estimate(self, enough: float = np.inf) -> float:
+        """The proof's seconds, from a sample of each level's tiles.
 
-    def prove(self, threads: int, progress: bool) -> Proof:
-        layout = "proving: {percentage:3.0f}% of the box settled|{bar}| {elapsed}{postfix}"
-        level, tried, settled = [self.whole], 0, list[tuple[Tile, _Verdict]]()
-        with ExitStack() as stack:
-            shown = stack.enter_context(bar(progress, total=1.0001, bar_format=layout))
-            stack.callback((pool := ThreadPoolExecutor(threads)).shutdown, cancel_futures=True)
-            while level:
-                if (tried := tried + len(level)) > 2 * self.limit:
-                    raise OutOfReach
-                parts: list[Tile] = []
-                for done, (tile, verdict) in enumerate(
-                    zip(level, pool.map(self.judge, level), strict=True), 1
-                ):
-                    parts += verdict.parts
+        It stops once they are past `enough`, and a later call goes on from there.
+        """
+        with (
+            busy("sizing up the proof", self.effort.progress),
+            pool_of(self.effort.threads) as pool,
+        ):
+            while self._level and self._seconds <= enough:
+                count = len(self._level)
+                picks = np.random.default_rng(count).permutation(count)[:_SAMPLED]
+                self._seconds += self._weight * count * seconds_a_tile(self.network)
+                self._weight *= count / len(picks)
+                verdicts = pool.map(self.judge, [self._level[pick] for pick in picks])
+                self._level = [part for one in verdicts for part in one.parts if part.winner < 0]
+        return self._seconds
+
+    def prove(self) -> Proof:
+        """Depth first, so that the share of the box that is settled tells the time that is left."""
+        pending, settled, spent = [self.whole], list[tuple[Tile, _Verdict]](), 0.0
+        threads, allowed = self.effort.threads, _OVERRUN * self.effort.max_minutes * A_MINUTE
+        with time_left("proving", self.effort.progress) as shown, pool_of(threads) as pool:
+            while pending:
+                turn = pending[-_TILES_A_TURN * threads :]
+                del pending[-len(turn) :]
+                for tile, verdict in zip(turn, pool.map(self.judge, turn), strict=True):
+                    pending += verdict.parts
                     settled += [] if verdict.parts else [(tile, verdict)]
-                    shown.set_postfix_str(
-                        f"{len(level) - done + len(parts):,} tiles open", refresh=False
-                    )
                     shown.update(0 if verdict.parts else tile.share)
-                level = parts
+                spent += len(turn) * seconds_a_tile(self.network)
+                if spent > allowed:
+                    raise TooMuchWork(
+                        f"the proof has taken {_OVERRUN} times the work that max_minutes allows, "
+                        f"and is not done. {TRY_PROBES}, or raise max_minutes."
+                    )
+        settled.sort(key=lambda pair: tuple(pair[0].place))  # whatever the threads
         rows = np.array([row for _, verdict in settled for row in verdict.witnesses]).reshape(-1, 3)
-        places, kinds = (
-            [tile.place for tile, _ in settled],
-            [outcome.kind for _, outcome in settled],
-        )
-        return Proof(np.array(places), np.array(kinds), rows[:, :2], rows[:, 2].astype(np.int64))
+        places = np.array([tile.place for tile, _ in settled])
+        kinds = np.array([verdict.kind for _, verdict in settled])
+        return Proof(places, kinds, rows[:, :2], rows[:, 2].astype(np.int64))
 
     @property
     def work(self) -> bounds.Workspace:
@@ -214,7 +207,7 @@ class Prover:
         )
         if cut is None:
             return None
-        pieces, winners = split_by_winner(with_all_classes(cut[0]), Box(square[0], square[2]))
+        pieces, winners = split_by_winner([with_all_classes(cut[0])], Box(square[0], square[2]))
         areas, centres = moments(pieces.points, pieces.corners, pieces.offsets)
         lengths = np.hypot(*np.diff(pieces.segments(slice(None)), axis=1)[:, 0].T)
         solid = areas > _THINNEST * np.add.reduceat(lengths, pieces.offsets[:-1])

@@ -2,35 +2,30 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import shapely
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry import checks
+from hyperstrip.geometry import checks, work
 from hyperstrip.geometry.boundex.following import follow_boundary
 from hyperstrip.geometry.boundex.margins import margins_of_cells, margins_of_walk
 from hyperstrip.geometry.boundex.membership import Partition, partition_of
 from hyperstrip.geometry.boundex.nearest import Margins
-from hyperstrip.geometry.boundex.proof import OutOfReach, Proof, Prover
+from hyperstrip.geometry.boundex.proof import TRY_PROBES, Proof, Prover
 from hyperstrip.geometry.domain import Box
-from hyperstrip.geometry.effort import MAX_PIECES, Effort, too_many
 from hyperstrip.geometry.rules import Rule
 from hyperstrip.geometry.skelex.affine import ScoreMaps
-from hyperstrip.geometry.skelex.limits import MAX_CELLS, TooManyCells
+from hyperstrip.geometry.skelex.limits import size_up
 from hyperstrip.geometry.skelex.skeleton import Skeleton, skeleton_of
+from hyperstrip.geometry.work import Effort, TooMuchWork, too_many
 from hyperstrip.network.incremental import compile_network
 from hyperstrip.read.importing import Imported
 from hyperstrip.support import parsing
 from hyperstrip.support.arrays import Floats
 from hyperstrip.support.progress import busy
 
-#: A network of so few neurons tries its skeleton first.
-_FEW_NEURONS = 4096
-#: A tile of a proof takes about as long as so many cells. With few tiles, no skeleton is tried.
-_CELLS_FOR_A_TILE, _FEW_TILES = 30, 1000
 #: A walk's margins come from the skeleton if it has no more cells than this.
 _FEW_CELLS = 300_000
 #: A proof finds whatever its lattice misses, so that can be coarse.
@@ -44,75 +39,59 @@ class Found(NamedTuple):
 
 
 def from_skeleton(skeleton: Skeleton, rule: Rule | None, effort: Effort) -> Found:
-    if rule:
-        maps = ScoreMaps(rule.meaning, skeleton.maps.box, skeleton.maps.areas, skeleton.maps, rule)
-        mesh, samples = rule.on_mesh(skeleton.mesh), rule.on_samples(skeleton.samples)
-        skeleton = replace(skeleton, mesh=mesh, maps=maps, samples=samples)
-    partition = partition_of(skeleton)
+    maps, partition = skeleton.maps, partition_of(skeleton, rule)
     lines = partition.boundary
     if shapely.get_num_coordinates(lines) - shapely.get_num_geometries(lines) > effort.max_pieces:
         raise too_many(effort.max_pieces, "boundary", "Choose a smaller box")
-    return Found(partition, partial(margins_of_cells, skeleton.mesh, skeleton.maps, partition))
+    if rule:
+        maps = ScoreMaps(rule.meaning, maps.box, maps.areas, maps, rule)
+    return Found(partition, partial(margins_of_cells, skeleton.mesh, maps, partition, rule))
 
 
 def from_model(imported: Imported, box: Box, probes: int | None, effort: Effort) -> Found:
-    """Complete, unless `probes` is given."""
+    """Complete, unless `probes` is given.
 
-    def by_cells(limit: int | None = None) -> Found:
-        skeleton = skeleton_of(imported, box, limit, effort.threads, effort.progress)
-        return from_skeleton(skeleton, None, effort)
-
+    Each route copes with networks that the other does not: cutting with depth, steepness and lines
+    that nearly coincide, and a proof with more cells than memory holds. So both get their turn.
+    """
     checks.check_gaps(imported.samples)
-    if small := probes is None and imported.network.neurons <= _FEW_NEURONS:
-        with suppress(TooManyCells):
-            return by_cells()
-    try:
-        return _by_walking(imported, box, probes, effort, None if small else by_cells)
-    except (OutOfReach, checks.BeyondFloat64) as error:
-        # Cutting copes with depth, steepness and lines that nearly coincide better than that.
-        with suppress(TooManyCells):
-            if not small:
-                return by_cells()
-        if isinstance(error, checks.BeyondFloat64):
-            raise
-    raise HyperstripError(
-        "a proof that this map misses no island is out of reach, and so is its skeleton. Choose a "
-        "smaller box, or pass probes=64 (--probes 64) for a map that is not proved."
-    )
+    cutting = cache(lambda: size_up(imported, effort.progress))
+    program = cache(lambda: compile_network(imported.network))
+    prover = cache(lambda: Prover(imported, program(), effort))
 
+    def by_cells() -> Found:
+        return from_skeleton(skeleton_of(cutting(), box, effort), None, effort)
 
-def _by_walking(
-    imported: Imported,
-    box: Box,
-    probes: int | None,
-    effort: Effort,
-    by_cells: Callable[[int], Found] | None,
-) -> Found:
-    """`by_cells` takes over if an estimate shows that to be quicker than the proof."""
-    program, proof = compile_network(imported.network), None
-    if probes is None:
-        with busy("sizing up the proof", effort.progress):
-            tiles = (prover := Prover(imported, program)).estimate()
-        if tiles > prover.limit:
-            raise OutOfReach
-        if by_cells and tiles > _FEW_TILES:
-            with suppress(TooManyCells, checks.BeyondFloat64):
-                return by_cells(min(int(_CELLS_FOR_A_TILE * tiles), MAX_CELLS[2]))
-        proof = prover.prove(effort.threads, effort.progress)
-    partition, walked = follow_boundary(imported, program, box, probes or _PROBES, proof, effort)
-    return Found(partition, partial(margins_of_network, imported, partition, walked), proof)
+    def by_walking() -> Found:
+        partition, walked, proof = follow_boundary(
+            imported, program(), box, probes or _PROBES, None if probes else prover(), effort
+        )
+        return Found(partition, partial(margins_of_network, imported, partition, walked), proof)
+
+    routes, refusals = [by_walking, by_cells], {}
+    if not probes and cutting().fits(effort):
+        seconds = cutting().seconds
+        if seconds < work.QUICK or seconds < prover().estimate(enough=seconds):
+            effort.allow(seconds, "a map that misses no island", TRY_PROBES)
+            routes.reverse()
+    for route in routes:
+        try:
+            return route()
+        except (TooMuchWork, checks.BeyondFloat64) as refusal:
+            refusals[route] = refusal
+    raise refusals[by_walking]
 
 
 def margins_of_network(
     imported: Imported, partition: Partition, walked: Floats | None = None
 ) -> Margins:
     """From the cells if they are few, since those show ties and saturation; or else from a walk."""
-    box, effort = partition.box, Effort(MAX_PIECES, parsing.threads(None), progress=False)
+    box, effort = partition.box, Effort(parsing.threads(None), False, max_cells=_FEW_CELLS)
     with busy("finding where float32 agrees", shown=True):
         with suppress(HyperstripError):
-            skeleton = skeleton_of(imported, box, _FEW_CELLS, effort.threads, effort.progress)
+            skeleton = skeleton_of(size_up(imported, progress=False), box, effort)
             return margins_of_cells(skeleton.mesh, skeleton.maps, partition)
         if walked is None:
             program = compile_network(imported.network)
-            _, walked = follow_boundary(imported, program, box, 64, None, effort)
+            walked = follow_boundary(imported, program, box, 64, None, effort)[1]
         return margins_of_walk(imported.network, walked, partition)

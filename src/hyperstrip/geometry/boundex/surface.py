@@ -1,8 +1,6 @@
 """The surfaces between a network's classes, in a box of three sides."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,16 +14,16 @@ from hyperstrip.geometry.boundex import faces
 from hyperstrip.geometry.boundex.survey import survey
 from hyperstrip.geometry.classes import class_names, markers_for, position
 from hyperstrip.geometry.domain import Box
-from hyperstrip.geometry.effort import Effort, too_many
 from hyperstrip.geometry.features import in_order
 from hyperstrip.geometry.mesh.cells import distinct
 from hyperstrip.geometry.mesh.polyhedra import Polyhedra
 from hyperstrip.geometry.plane import as_points
 from hyperstrip.geometry.rules import Rule
 from hyperstrip.geometry.skelex.activation_regions import sifted
-from hyperstrip.geometry.skelex.limits import within_reach
+from hyperstrip.geometry.skelex.limits import size_up
 from hyperstrip.geometry.skelex.solid import Solid
 from hyperstrip.geometry.storage import Classified, Contents, setting_of
+from hyperstrip.geometry.work import Effort, pool_of, too_many
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Meaning, Network
 from hyperstrip.plotting import meshes
@@ -33,10 +31,10 @@ from hyperstrip.read.importing import Imported, Samples
 from hyperstrip.support.arrays import Floats, Ints, Mask
 from hyperstrip.support.progress import bar
 
-#: With no more neurons, all cells are made sooner than bounds can rule some out.
-_FEW_NEURONS = 64
 #: A box is refused at once if it has this many cells for each face that is allowed.
 _CELLS_A_PIECE = 100
+#: If all the cells take fewer seconds, they are made sooner than bounds can rule some out.
+_WORTH_A_SURVEY = 0.1
 _BATCH, _CHECKED_TRIANGLES = 5000, 64
 
 
@@ -49,8 +47,7 @@ def surface_of_solid(solid: Solid, rule: Rule | None, effort: Effort) -> "Surfac
         cells = mesh.batch(first, _BATCH)
         return faces.decide(rule.on_mesh(cells) if rule else cells, samples)
 
-    with ExitStack() as stack:
-        stack.callback((pool := ThreadPoolExecutor(effort.threads)).shutdown, cancel_futures=True)
+    with pool_of(effort.threads) as pool:
         firsts = range(0, len(mesh), _BATCH)
         parts = list(bar(effort.progress, iterable=pool.map(decide, firsts), total=len(firsts)))
     if sum(map(len, parts)) > effort.max_pieces:
@@ -64,13 +61,13 @@ def surface_of_model(imported: Imported, box: Box, effort: Effort) -> "Surface":
     limit, samples = effort.max_pieces, imported.samples
     checks.check_gaps(samples)
     parts = None
-    if small := within_reach(imported, _CELLS_A_PIECE * limit, effort.progress):
-        network = small.network
-        known = (
-            survey(network, effort.threads, effort.progress)
-            if network.neurons > _FEW_NEURONS
-            else None
-        )
+    cutting = size_up(imported, effort.progress)
+    if cutting.cells.fewest <= _CELLS_A_PIECE * limit:
+        # That is the time of all the cells. The survey saves some of it, but how much is not known.
+        effort.allow(cutting.seconds, "at worst, this surface", "Choose a smaller box")
+        network, known = cutting.imported.network, None
+        if cutting.seconds > _WORTH_A_SURVEY:
+            known = survey(network, effort.threads, effort.progress)
 
         def sieve(cells: Polyhedra, at_output: bool) -> tuple[faces.Digest | None, Mask]:
             if at_output:
@@ -85,7 +82,7 @@ def surface_of_model(imported: Imported, box: Box, effort: Effort) -> "Surface":
             return sum(len(part) for part in parts if isinstance(part, faces.Digest)) > limit
 
         parts = sifted(
-            network, small.tight_bounds(), enough, sieve, effort.threads, effort.progress
+            network, cutting.imported.tight_bounds(), enough, sieve, effort.threads, effort.progress
         )
     if parts is None:
         raise HyperstripError(

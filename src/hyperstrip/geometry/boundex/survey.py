@@ -1,8 +1,6 @@
 """Which parts of a cube belong to one class for certain, by the bounds that prove a plane's map."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +8,13 @@ import numpy as np
 
 from hyperstrip.geometry.boundex.proof import OPEN, OVERLAP, kind_of_tile
 from hyperstrip.geometry.mesh.polyhedra import CUBE, Polyhedra, extent
+from hyperstrip.geometry.work import pool_of
 from hyperstrip.network import bounds
 from hyperstrip.network.graph import Network
 from hyperstrip.network.incremental import compile_network
 from hyperstrip.support.arrays import Floats, Ints
 from hyperstrip.support.compiling import compiled
-from hyperstrip.support.progress import bar
+from hyperstrip.support.progress import time_left
 
 _FINEST = 128  # tiles along a side
 #: A tile in which no more neurons may switch is quicker to cut into cells than to split again.
@@ -53,17 +52,20 @@ def survey(network: Network, threads: int, progress: bool) -> Survey:
         return [(places[k : k + size], ranges[k : k + size]) for k in range(0, len(places), size)]
 
     pending = [(np.array([[0.0, 0, 0, 1, 1, 1]]), np.tile([-np.inf, np.inf], (1, layout.kept, 1)))]
-    with ExitStack() as stack:
-        shown = stack.enter_context(bar(progress, desc="bounding the classes", unit=" tiles"))
-        stack.callback((pool := ThreadPoolExecutor(threads)).shutdown, cancel_futures=True)
+    with time_left("bounding the classes", progress) as shown, pool_of(threads) as pool:
         while pending:  # depth first, since each tile holds its ranges
             pending, turn = pending[: -8 * threads], pending[-8 * threads :]
-            pending += [part for parts in pool.map(judge, turn) for part in parts]
-            shown.update(sum(len(places) for places, _ in turn))
+            left_open = [part for parts in pool.map(judge, turn) for part in parts]
+            pending += left_open
+            shown.update(_share(turn) - _share(left_open))
     counts = np.pad(labels < 0, (1, 0)).astype(np.int32)
     for axis in range(3):
         counts.cumsum(axis, out=counts)
     return Survey(labels, counts)
+
+
+def _share(batches: list[tuple[Floats, Floats]]) -> float:
+    return sum(places[:, 3:].prod(1).sum() for places, _ in batches)
 
 
 @compiled

@@ -27,7 +27,7 @@ from hyperstrip.network import rounding
 from hyperstrip.network.graph import Network
 from hyperstrip.network.stages import Stage, stages
 from hyperstrip.support.arrays import Floats, Ints, Mask
-from hyperstrip.support.progress import bar
+from hyperstrip.support.progress import time_left
 
 SQUARE = np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
 _BATCH_BYTES = 2**21  # of vertex values; about what a processor's cache holds
@@ -153,11 +153,10 @@ class _Engine:
     ) -> Generator[None, None, None]:
         """Move the work from `pending` to `done`, with a pause between turns."""
         running: set[Future[tuple[list[_Batch], list[_Batch]]]] = set()
-        layout = "{percentage:3.0f}% of the box|{bar}| {elapsed}<{remaining}{postfix}"
         cells = sum(len(batch.mesh) for batch in done)
         with (
             ThreadPoolExecutor(threads) as pool,
-            bar(progress, total=2.0001**self.network.dimensions, bar_format=layout) as shown,
+            time_left("cutting", progress, 2**self.network.dimensions) as shown,
         ):
             pause = 0.0
             while pending or running:

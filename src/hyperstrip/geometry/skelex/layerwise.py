@@ -11,7 +11,6 @@ import numpy as np
 
 from hyperstrip.geometry.checks import as_scores
 from hyperstrip.geometry.skelex.walking import CLASS, SCORES, STEPS, STOP, SWITCHING_LAYER
-from hyperstrip.network.graph import Bend, Network
 from hyperstrip.network.stages import Stage
 from hyperstrip.support.arrays import Floats, Ints
 from hyperstrip.support.compiling import compiled
@@ -20,21 +19,6 @@ _BATCH_BYTES, _FEWEST_KNOTS = 2**21, 33
 #: As a share of a piece: two changes of class that lie closer may be a tie of three classes.
 _APART = 1e-9
 _SAME_PLACE = 1e-14  # on the line from -1 to 1
-
-
-def share_reached(network: Network) -> float:
-    """The share of the multiplications that a change of one neuron reaches, in a middle layer."""
-    bends = [node for node, step in enumerate(network.steps, 1) if isinstance(step, Bend)]
-    reached, cost = [np.zeros(size, bool) for size in network.sizes], 0
-    for node, step in enumerate(network.steps, 1):
-        x = np.concatenate([*(reached[source] for source in step.inputs), [False]])
-        if isinstance(step, Bend):
-            reached[node] = x[:-1]
-            reached[node][step.size // 2] |= node == bends[len(bends) // 3]
-        elif x.any():
-            reached[node] = np.repeat(x[step.reads].any(1), step.weight.shape[2])
-            cost += int(reached[node].sum()) * step.reads.shape[1]
-    return cost / network.cost
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,21 +10,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry import checks, rules
+from hyperstrip.geometry import checks, rules, work
 from hyperstrip.geometry.classes import class_names, names_for
 from hyperstrip.geometry.domain import frame_between
-from hyperstrip.geometry.effort import MAX_PIECES, Effort, too_many
 from hyperstrip.geometry.features import as_floats
 from hyperstrip.geometry.skelex import layerwise, walking
 from hyperstrip.geometry.skelex.walkers import Walkers
 from hyperstrip.geometry.skelex.walking import CLASS, DISTANCE, SCORES, SWITCHING_LAYER
 from hyperstrip.geometry.storage import Classified, Contents, setting_of
+from hyperstrip.geometry.work import MAX_MINUTES, MAX_PIECES, Count, Effort, too_many
 from hyperstrip.network.graph import Meaning, Network
 from hyperstrip.network.incremental import Cell, Program, compile_network, new_cell
 from hyperstrip.network.stages import stages
 from hyperstrip.read.frame import spread
 from hyperstrip.read.importing import Imported, Model, import_network
-from hyperstrip.support import parsing
 from hyperstrip.support.arrays import Floats, Ints
 
 if TYPE_CHECKING:
@@ -35,8 +34,9 @@ if TYPE_CHECKING:
 _NEURONS_A_STRETCH, _MOST_STRETCHES = 1024, 128
 # A network of more multiplications goes a layer at a time, if a switch reaches this share of them.
 _LARGE, _FAR_REACHING = 50_000, 0.2
-# An estimate looks at this many spots, each long enough for 8 pieces if the line is at its limit.
+# An estimate looks at this many spots, each long enough for 8 pieces if every neuron makes one.
 _SPOTS, _SPOT_PIECES = 12, 8
+_CURE = "Choose inputs that lie closer together"
 
 
 def skelex_line(
@@ -50,6 +50,7 @@ def skelex_line(
     levels: Sequence[float] | None = None,
     of: str | int | None = None,
     max_pieces: int = MAX_PIECES,
+    max_minutes: float = MAX_MINUTES,
     threads: int | None = None,
     progress: bool = True,
 ) -> "LineSkeleton":
@@ -70,27 +71,28 @@ def skelex_line(
     >>> line.changes
     ((0.5, 0, 1),)
     """
-    asked, progress = rules.parse(rule, levels, of), parsing.flag(progress, "progress")
-    effort = Effort(parsing.count(max_pieces, "max_pieces"), parsing.threads(threads), progress)
-    imported = import_network(model, frame_between(a, b), select, progress)
+    asked = rules.parse(rule, levels, of)
+    effort = Effort.parse(threads, progress, max_minutes, max_pieces=max_pieces)
+    imported = import_network(model, frame_between(a, b), select, effort.progress)
     meaning = imported.network.meaning
     if meaning.regressor and asked.levels is None and asked.rule == "highest":
         known = names_for(names, meaning)
         return replace(_checked_line(imported, effort), changes=(), first=None, names=known)
     step = rules.rule_for(meaning, imported.samples, asked)
     known = names_for(names, step.meaning if step else meaning)
-    line = _checked_line(imported, effort)
+    line = _checked_line(imported, effort, passes=2 if step else 1)
     if step:  # the values stay the model's own, and a second pass over the scores finds the classes
         scored = _checked_line(step.on_network(imported), effort)
         line = replace(line, changes=scored.changes, first=scored.first, meaning=step.meaning)
     return replace(line, names=known)
 
 
-def _checked_line(imported: Imported, effort: Effort) -> "LineSkeleton":
+def _checked_line(imported: Imported, effort: Effort, passes: int = 1) -> "LineSkeleton":
+    """`passes` is how often the line is still to be walked, for the estimate of its work."""
     network, samples = imported.network, imported.samples
     checks.check_gaps(samples)
     at = (samples.points[:, 0] + 1) / 2
-    for rows in _attempts(imported, effort):
+    for rows in _attempts(imported, effort, passes):
         labels = rows[np.searchsorted(rows[:, DISTANCE], at) - 1, CLASS].astype(np.int64)
         if not (wrong := checks.wrong_classes(labels, samples)).any():
             line, errors = _line_of(rows, network)
@@ -125,25 +127,28 @@ def _line_of(rows: Floats, network: Network) -> tuple["LineSkeleton", Floats]:
 
 
 def _too_many(limit: int) -> HyperstripError:
-    return too_many(limit, "line", "Choose inputs that lie closer together")
+    return too_many(limit, "line", _CURE)
 
 
-def _attempts(imported: Imported, effort: Effort) -> Iterator[Floats]:
+def _attempts(imported: Imported, effort: Effort, passes: int) -> Iterator[Floats]:
     """The whole line's rows, by the quickest way first, and then with ever finer ties."""
     network, bounds = imported.network, imported.tight_bounds()
-    if network.cost > _LARGE and bounds and layerwise.share_reached(network) > _FAR_REACHING:
+    price = passes * work.seconds_a_step(network)
+    if network.cost > _LARGE and bounds and network.share_reached > _FAR_REACHING:
         route = stages(network)
 
         def cut(_: None, task: tuple[float, float, int], tally: Ints) -> Floats:
             return layerwise.cut_line(route, bounds, *task[:2], tally)
 
-        rows = layerwise.with_classes(_in_stretches(network, cut, lambda: None, effort))
+        rows = layerwise.with_classes(_in_stretches(network, cut, lambda: None, price / 2, effort))
         if rows is not None:
             yield rows
     whole = compile_network(network)
     for share in checks.TIE_SHARES:
         program = whole._replace(tie_share=share)
-        yield _in_stretches(network, partial(_walk, program), partial(new_cell, program), effort)
+        yield _in_stretches(
+            network, partial(_walk, program), partial(new_cell, program), price, effort
+        )
 
 
 def _walk(program: Program, cell: Cell, task: tuple[float, float, int], tally: Ints) -> Floats:
@@ -152,11 +157,16 @@ def _walk(program: Program, cell: Cell, task: tuple[float, float, int], tally: I
 
 
 def _in_stretches(
-    network: Network, stretch: Callable[..., Floats], new_state: Callable[[], Any], effort: Effort
+    network: Network,
+    stretch: Callable[..., Floats],
+    new_state: Callable[[], Any],
+    price: float,
+    effort: Effort,
 ) -> Floats:
     """Rows as `walking.line` gives them, with t in place of the distance.
 
     `stretch` makes those of one task: a start, a length, and the most steps that it may take.
+    `price` is the seconds of a step.
     """
     count = int(np.clip(network.neurons // _NEURONS_A_STRETCH, 1, _MOST_STRETCHES))
     ends, limit = np.linspace(-1, 1, count + 1), effort.max_pieces
@@ -169,12 +179,15 @@ def _in_stretches(
             if walkers.steps - before > most:
                 raise _too_many(limit)
 
-        if count > 2 * _SPOTS and (spot := 2 * _SPOT_PIECES / limit) < 0.01:
-            starts = spread(_SPOTS + 4, 1)[4:, 0] * (1 - spot)
-            seen = walkers.map(stretch, [(s, spot, 4 * _SPOT_PIECES) for s in starts], watch)
-            counts = (min(len(rows) - 2, 4 * _SPOT_PIECES) for rows in seen)
-            if checks.surely_too_many(counts, _SPOT_PIECES):
+        if network.neurons * price > work.QUICK:
+            share = min(_SPOT_PIECES / network.neurons, 1 / _SPOTS)
+            starts = spread(_SPOTS + 4, 1)[4:, 0] * (1 - 2 * share)
+            seen = walkers.map(stretch, [(s, 2 * share, 8 * _SPOT_PIECES) for s in starts], watch)
+            pieces = Count.of([(len(rows) - 2) / share for rows in seen])
+            effort.allow(pieces.mean * price, "this line", _CURE)
+            if pieces.fewest > limit:
                 raise _too_many(limit)
+            walkers.expect(pieces.mean)
         tasks = [(start, end - start, most + 1) for start, end in itertools.pairwise(ends)]
         parts = walkers.map(stretch, tasks, partial(watch, walkers.steps))
     for rows, (start, length, _) in zip(parts, tasks, strict=True):

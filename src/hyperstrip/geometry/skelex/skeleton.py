@@ -19,11 +19,12 @@ from hyperstrip.geometry.mesh.sampling import values_at
 from hyperstrip.geometry.plane import Plane, as_points, plane_of_map
 from hyperstrip.geometry.skelex.affine import NetworkMaps, forks_among
 from hyperstrip.geometry.skelex.functions import MembershipFunctions
-from hyperstrip.geometry.skelex.limits import all_cells
+from hyperstrip.geometry.skelex.limits import Cutting, size_up
 from hyperstrip.geometry.skelex.linear_regions import Tessellation, join_cells, pixels, plot_tiles
 from hyperstrip.geometry.skelex.solid import Solid, solid_of
 from hyperstrip.geometry.storage import Contents
-from hyperstrip.read.importing import Imported, Model, import_network
+from hyperstrip.geometry.work import MAX_MINUTES, Effort
+from hyperstrip.read.importing import Model, import_network
 from hyperstrip.support import parsing
 from hyperstrip.support.arrays import Floats, Ints
 
@@ -43,6 +44,7 @@ def skelex(  # type: ignore[misc]
     select: str | int | None = None,
     names: Sequence[str] | None = None,
     max_cells: int | None = None,
+    max_minutes: float = MAX_MINUTES,
     threads: int | None = None,
     progress: bool = True,
 ) -> "Skeleton | Solid":
@@ -63,8 +65,10 @@ def skelex(  # type: ignore[misc]
     :param names: the classes' names, for plots and files; by default an estimator's ``classes_``.
     :param max_cells: stop with an error beyond this many cells. The default is 5,000,000, or
         2,000,000 for a solid, and fewer in proportion for a model with more than 10 outputs.
+    :param max_minutes: refuse at once a job that would take longer than this on two cores. The
+        estimate comes from samples and from the network's size, and can be off by a factor of two.
     :param threads: one for each core by default. The result does not depend on it.
-    :param progress: show a bar if the extraction takes more than a second.
+    :param progress: show a bar, with the time that is left, if the work takes more than a second.
 
     >>> import hyperstrip as hs
     >>> from torch import nn
@@ -73,28 +77,27 @@ def skelex(  # type: ignore[misc]
     4
     """
     area = box_for(model, box, plane)
-    threads, progress = parsing.threads(threads), parsing.flag(progress, "progress")
-    limit = None if max_cells is None else parsing.count(max_cells, "max_cells")
-    imported = import_network(model, frame_of(area, plane), select, progress)
+    limit = {} if max_cells is None else {"max_cells": max_cells}
+    effort = Effort.parse(threads, progress, max_minutes, **limit)
+    imported = import_network(model, frame_of(area, plane), select, effort.progress)
     known = names_for(names, imported.network.meaning)
+    cutting = size_up(imported, effort.progress)
     if area.sides == 3:
-        return replace(solid_of(imported, area, limit, threads, progress), names=known)
+        return replace(solid_of(cutting, area, effort), features=imported.features, names=known)
     plane = plane_of_map(plane, imported.features, imported.unread)
-    return replace(skeleton_of(imported, area, limit, threads, progress), plane=plane, names=known)
+    return replace(skeleton_of(cutting, area, effort), plane=plane, names=known)
 
 
-def skeleton_of(
-    imported: Imported, area: Box, limit: int | None, threads: int, progress: bool
-) -> "Skeleton":
-    network, unit_mesh, forks = all_cells(imported, limit, threads, progress)
-    samples = imported.samples
+def skeleton_of(cutting: Cutting, area: Box, effort: Effort) -> "Skeleton":
+    network, samples = cutting.imported.network, cutting.imported.samples
+    unit_mesh, forks = cutting.run(effort)
     areas, centres = cells.moments(unit_mesh.points, unit_mesh.corners, unit_mesh.offsets)
     mesh, kept = repair(replace(unit_mesh, points=area.from_unit(unit_mesh.points)), area)
     if len(kept) < len(forks):
         forks, areas, centres = forks_among(forks, kept), areas[kept], centres[kept]
     values, errors = np.hsplit(values_at(mesh, area.from_unit(samples.points)), 2)
     checks.check_values(values, errors, samples)
-    maps = NetworkMaps(network.meaning, area, areas, network, centres, forks, progress)
+    maps = NetworkMaps(network.meaning, area, areas, network, centres, forks, effort.progress)
     return Skeleton(mesh, maps, samples, network.layers_of(forks))
 
 

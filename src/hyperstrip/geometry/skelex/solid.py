@@ -14,9 +14,9 @@ from hyperstrip.geometry.mesh.polyhedra import Polyhedra, on_walls
 from hyperstrip.geometry.plane import as_points
 from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps
 from hyperstrip.geometry.skelex.functions import MembershipFunctions
-from hyperstrip.geometry.skelex.limits import all_cells
+from hyperstrip.geometry.skelex.limits import Cutting
 from hyperstrip.geometry.storage import Contents
-from hyperstrip.read.importing import Imported
+from hyperstrip.geometry.work import Effort
 from hyperstrip.support.arrays import Floats
 
 #: In the unit cube: how far the cells may miss a point that lies in it; and from where on it is
@@ -24,17 +24,18 @@ from hyperstrip.support.arrays import Floats
 LARGEST_MISS, _ROUGH = 1e-9, 1e-12
 
 
-def solid_of(
-    imported: Imported, box: Box, limit: int | None, threads: int, progress: bool
-) -> "Solid":
-    network, mesh, forks = all_cells(imported, limit, threads, progress)
+def solid_of(cutting: Cutting, box: Box, effort: Effort) -> "Solid":
+    network, samples = cutting.imported.network, cutting.imported.samples
+    mesh, forks = cutting.run(effort)
     assert isinstance(mesh, Polyhedra)
     volumes, centres = mesh.moments()
     checks.check_volumes(volumes)
-    values, errors = np.hsplit(_values_at(mesh, imported.samples.points), 2)
-    checks.check_values(values, errors, imported.samples)
-    maps = NetworkMaps(network.meaning, box, volumes.clip(0), network, centres, forks, progress)
-    return Solid(mesh, maps, imported.samples, imported.features)
+    values, errors = np.hsplit(_values_at(mesh, samples.points), 2)
+    checks.check_values(values, errors, samples)
+    maps = NetworkMaps(
+        network.meaning, box, volumes.clip(0), network, centres, forks, effort.progress
+    )
+    return Solid(mesh, maps, samples)
 
 
 def _values_at(mesh: Polyhedra, points: Floats) -> Floats:

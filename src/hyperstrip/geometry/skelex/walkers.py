@@ -2,15 +2,16 @@
 
 import queue
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, wait
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import numpy as np
 
 from hyperstrip.geometry.skelex.walking import STEPS, STOP
+from hyperstrip.geometry.work import pool_of
 from hyperstrip.support.arrays import Ints
-from hyperstrip.support.progress import bar
+from hyperstrip.support.progress import TIME_LEFT, bar
 
 T = TypeVar("T")
 
@@ -24,15 +25,18 @@ class Walkers(ExitStack):
         self.idle: queue.SimpleQueue[tuple[Any, Ints]] = queue.SimpleQueue()
         for tally in self.tallies:
             self.idle.put((new_state(), tally))
-        layout = "walking: {n:,} pieces so far, {elapsed}"  # how many are left is not known
+        layout = "walking: {n:,} pieces so far, {elapsed}"
         self.bar = self.enter_context(bar(progress, bar_format=layout))
-        self.pool = ThreadPoolExecutor(threads)
-        self.callback(self.pool.shutdown, cancel_futures=True)
+        self.pool = self.enter_context(pool_of(threads))
         self.callback(self.tallies[:, STOP].fill, 1)
 
     @property
     def steps(self) -> int:
         return int(self.tallies[:, STEPS].sum())
+
+    def expect(self, steps: float) -> None:
+        """About so many more steps are to come, so the bar can show the time that is left."""
+        self.bar.total, self.bar.bar_format = self.steps + steps + 1, "walking: " + TIME_LEFT
 
     def map(
         self,
@@ -56,5 +60,7 @@ class Walkers(ExitStack):
             for future in ended:
                 future.result()
             watch()
+            if self.bar.total:  # an estimate that was too low must not show the work as done
+                self.bar.total = max(self.bar.total, 1.05 * self.steps)
             self.bar.update(max(0, self.steps - self.bar.n))
         return [future.result() for future in futures]
