@@ -42,7 +42,7 @@ def timed(job: str, name: str, path: Path, images: Any) -> dict[str, Any]:
         hs.boundex(small, BOX, probes=8),
         hs.skelex_line(random_network([256] * 2), [0, 0], [1, 1]),
     )
-    hs.boundex(random_network([4100]), [(0, 1e-3)] * 2)
+    hs.boundex(random_network([1000]), BOX)
     where = {"plane": plane_through(images), "progress": False}
 
     def boundary(box: Any = BOX, probes: int | None = None) -> int:

@@ -94,22 +94,15 @@ def growth(width: int, depth: int, threads: int) -> dict[str, Any]:
 
 
 def awkward_costs() -> dict[str, Any]:
-    """Many winning classes, and long thin cells beside ordinary ones."""
-    rng, features = np.random.default_rng(0), random_network([44])[:-1]
-    classes = {}
-    for count in (10, 100, 300, 1000):  # the first only warms up
-        head = nn.Linear(44, count).double()  # the nearest of this many prototypes wins
-        head.weight.data = features(torch.tensor(rng.uniform(-1, 1, (count, 2))))
-        head.bias.data = -head.weight.data.square().sum(1) / 2
-        skeleton = skeleton_of(nn.Sequential(features, head))
-        classes[count] = seconds(lambda skeleton=skeleton: hs.boundex(skeleton))
+    """Long thin cells beside ordinary ones."""
+    rng = np.random.default_rng(0)
     strips = nn.Sequential(nn.Linear(2, 400), nn.ReLU(), nn.Linear(400, 3))
     strips[0].weight.data.fill_(1)
     points, evaluate = rng.uniform(-1, 1, (100_000, 2)), {}
     for name, model in {"long": strips, "ordinary": random_network([30])}.items():
         skeleton = skeleton_of(model)
         evaluate[name] = seconds(lambda skeleton=skeleton: skeleton.evaluate(points))
-    return {"classes": dict(list(classes.items())[1:]), "evaluate": evaluate}
+    return {"evaluate": evaluate}
 
 
 def first_call() -> float:
@@ -121,7 +114,7 @@ def first_walk() -> float:
 
 
 def first_proof() -> float:
-    return seconds(lambda: hs.boundex(random_network([4100]), [(0, 1e-3)] * 2, progress=False))
+    return seconds(lambda: hs.boundex(random_network([1000]), BOX, progress=False))
 
 
 def drawing() -> dict[str, float]:
@@ -138,7 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default="runs/results/geometry.json")
     output = parser.parse_args().output
-    peers = [(32, 3), (64, 4), (128, 4), (64, 4, True)]
+    peers = [(32, 3), (64, 4), (100, 3), (128, 4), (64, 4, True)]
     sizes = [(64, 4, 1), (128, 4, 1), *((256, depth, 1) for depth in (2, 4, 6, 8)), (256, 8, 2)]
     with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
         first = {"compiling": first_call, "cached": first_call, "compiling_walks": first_walk}

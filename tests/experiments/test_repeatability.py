@@ -169,6 +169,7 @@ def stop_after(done, monkeypatch, **arguments):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(training.Run, "train_epoch", stopping)
+        patch.setattr("hyperstrip.experiments.workers._SECONDS_A_CHECKPOINT", 0)
         compare(**arguments)
 
 

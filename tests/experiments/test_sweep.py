@@ -19,17 +19,24 @@ from hyperstrip.experiments.records import (
     record_path,
 )
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip.experiments.sweep import sweep
+from hyperstrip.experiments.sweep import _Sweep, sweep
 from hyperstrip.experiments.workers import local_workers
 from hyperstrip_book import plans
 
 SHORT = RunSpec("imagenette", "cone", 10, 0, epochs=2)
+EVERY_EPOCH = """
+import runpy
+from hyperstrip.experiments import workers
+
+workers._SECONDS_A_CHECKPOINT = 0
+runpy.run_module("hyperstrip", run_name="__main__")
+"""
 
 
 def start(data_dir, runs_dir, *flags):
     command = ["sweep", "imagenette", "--data-dir", data_dir, "--runs-dir", runs_dir, *flags]
     return subprocess.Popen(
-        [sys.executable, "-m", "hyperstrip", *command], stderr=subprocess.DEVNULL
+        [sys.executable, "-c", EVERY_EPOCH, *command], stderr=subprocess.DEVNULL
     )
 
 
@@ -51,6 +58,17 @@ def test_a_killed_sweep_resumes_to_the_same_run(data_dir, tmp_path):
     assert histories(resumed) == histories(whole)
     weights = (read_checkpoint(folder, spec).model for folder in folders)
     torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_short_epochs_share_a_checkpoint_and_end_in_the_same_run(data_dir, tmp_path, monkeypatch):
+    spec, found = RunSpec("imagenette", "cone", 10, 0, epochs=6), {}
+    for seconds in (0, 1000):
+        written = []
+        monkeypatch.setattr("hyperstrip.experiments.workers._SECONDS_A_CHECKPOINT", seconds)
+        monkeypatch.setattr(_Sweep, "_report", lambda _, record, to=written: to.append(record))
+        sweep([spec], tmp_path / str(seconds), data_dir=data_dir)
+        found[len(written)] = written[-1].history
+    assert list(found) == [6, 1] and found[6] == found[1]
 
 
 def test_two_sweeps_on_one_folder_equal_one(data_dir, tmp_path):

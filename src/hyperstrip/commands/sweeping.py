@@ -2,7 +2,7 @@
 
 With no choice of runs, the sweep covers all that the book reads: the paper's tables and
 our controls. With one, it covers every combination of activations, widths and seeds.
-Stop it at any time; the same command resumes from the last finished epoch.
+Stop it at any time; the same command resumes, and repeats at most an epoch and a second.
 
 The data set, an activation and the model can be your own, written module:name. The working
 directory is searched too:

@@ -57,7 +57,7 @@ def compare(
     rates, which are chosen on validation data.
     A setting that you give is obeyed; one that you leave at None gets that default.
 
-    It can be stopped at any time, and resumes from the last finished epoch. If your code or data
+    It can be stopped at any time, and loses at most an epoch and a second. If your code or data
     has changed since a run in ``runs_dir``, it says so and stops.
 
     :param activations: from any label for the tables to a module's class, a function that makes a

@@ -1,4 +1,4 @@
-"""The files of a run: a JSON record once it has ended, and a checkpoint after each epoch."""
+"""The files of a run: a JSON record once it has ended, and a checkpoint while it trains."""
 
 import io
 import json

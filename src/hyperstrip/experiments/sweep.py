@@ -1,7 +1,8 @@
 """Train the runs that have no record yet.
 
 Workers only compute. This process holds a lock on each run that it has taken up, and
-writes its checkpoint after every epoch and its record at the end.
+writes its checkpoint after every epoch, or every second if epochs are shorter, and its record at
+the end.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The training loop. Its unit is one epoch, from one checkpoint to the next.
+"""The training loop. Its unit is one epoch, which ends in a checkpoint.
 
 Every epoch draws from generators seeded by (seed, epoch), so a resumed run is the same
 computation as an uninterrupted one. A model with state that no checkpoint holds starts again.

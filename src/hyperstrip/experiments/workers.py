@@ -12,6 +12,7 @@ import signal
 import sys
 import sysconfig
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from concurrent.futures.process import BrokenProcessPool
@@ -154,6 +155,10 @@ def try_kinds(
     return [try_out(user_code, kind, device) for kind in kinds]
 
 
+#: Short epochs go on for this long, since a checkpoint would take more time than they do.
+_SECONDS_A_CHECKPOINT = 1
+
+
 def advance(order: Order, user_code: UserCode | bytes | None) -> bytes | None:
     """The next checkpoint; or None, if this worker still lacks the sweep's code and data."""
     kept, spec = _kept_for(order.sweep), order.spec
@@ -169,7 +174,9 @@ def advance(order: Order, user_code: UserCode | bytes | None) -> bytes | None:
         run = Run(
             spec, data, Checkpoint.from_bytes(order.state) if order.state else None, kept.user_code
         )
-    checkpoint = run.train_epoch()
+    deadline, checkpoint = time.monotonic() + _SECONDS_A_CHECKPOINT, run.train_epoch()
+    while checkpoint.record.status == "running" and time.monotonic() < deadline:
+        checkpoint = run.train_epoch()
     record = replace(checkpoint.record, fingerprints=order.fingerprints)
     state = replace(checkpoint, record=record).to_bytes()
     if record.status == "running":

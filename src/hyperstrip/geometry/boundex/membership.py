@@ -121,6 +121,7 @@ def split_by_winner(meshes: Iterable[Mesh], box: Box) -> tuple[Mesh, Ints]:
         size = batch_size(mesh.values.shape[1] // 2)
         for first in range(0, len(contested), size):
             pieces, piece_labels = contest(contested.batch(first, size))
-            parts.append(replace(pieces, values=np.empty((len(pieces.points), 0))))
+            bare = replace(pieces, values=pieces.values[:, :0])
+            parts.append(bare.batch(0, len(bare)))  # a copy, which frees the room left for cuts
             labels.append(piece_labels)
     return concatenate(parts), np.concatenate(labels)

@@ -179,15 +179,16 @@ def _in_stretches(
             if walkers.steps - before > most:
                 raise _too_many(limit)
 
-        if network.neurons * price > work.QUICK:
+        pieces = Count(network.neurons)
+        if pieces.mean * price > work.QUICK:
             share = min(_SPOT_PIECES / network.neurons, 1 / _SPOTS)
             starts = spread(_SPOTS + 4, 1)[4:, 0] * (1 - 2 * share)
             seen = walkers.map(stretch, [(s, 2 * share, 8 * _SPOT_PIECES) for s in starts], watch)
             pieces = Count.of([(len(rows) - 2) / share for rows in seen])
-            effort.allow(pieces.mean * price, "this line", _CURE)
-            if pieces.fewest > limit:
-                raise _too_many(limit)
-            walkers.expect(pieces.mean)
+        effort.allow(pieces.mean * price, "this line", _CURE)
+        if pieces.fewest > limit:
+            raise _too_many(limit)
+        walkers.expect(pieces.mean)
         tasks = [(start, end - start, most + 1) for start, end in itertools.pairwise(ends)]
         parts = walkers.map(stretch, tasks, partial(watch, walkers.steps))
     for rows, (start, length, _) in zip(parts, tasks, strict=True):
