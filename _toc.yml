@@ -12,8 +12,10 @@ parts:
       - file: book/cone/cifar10
       - file: book/cone/imagenette
       - file: book/cone/why_cone_wins
+      - file: book/cone/imagenette_controls
       - file: book/cone/larger_derivatives
       - file: book/cone/fewer_strips
+      - file: book/cone/when_to_try_cone
       - file: book/cone/your_own_activation
   - caption: SkelEx and BoundEx
     chapters:

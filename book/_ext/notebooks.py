@@ -2,7 +2,8 @@
 
 | in the file | on the site |
 | Markdown that a cell tagged `prose` displays | ordinary text; the opening box moves to the top |
-| a cell tagged `caption` | the numbered caption of the figure before it |
+| a cell tagged `caption` | the numbered caption, and the alt text, of the figure before it |
+| a cell tagged `hide-cell` | numbers, folded away |
 | `> **Title.** text` | an admonition |
 | `[figure](chapter.ipynb#fig-name)` | the figure's number |
 | a cell with the metadata `widget` | that widget |
@@ -19,11 +20,13 @@ from typing import Any
 import nbformat
 from docutils import nodes
 from sphinx.application import Sphinx
+from sphinx.errors import SphinxError
 
 _VERDICTS = {
     *("replicated", "partly replicated", "not replicated"),
     *("not in our setup", "inconclusive", "not tested"),
 }
+_FOLDED = {"code_prompt_show": "Show the numbers", "code_prompt_hide": "Hide the numbers"}
 
 
 def _text_of(cell: Any) -> str:
@@ -54,6 +57,17 @@ def _picture(page: Path, link: re.Match[str]) -> str:
     return f'<img class="dark-light" alt="{link[1]}" src="data:image/png;base64,{png.strip()}">'
 
 
+def _add_caption(cell: Any, caption: str, page: Path) -> None:
+    if cell.cell_type != "code":
+        raise SphinxError(f"{page}: the caption “{caption}” must follow the cell that draws")
+    given, plain = (
+        cell.metadata.get("mystnb", {}),
+        re.sub(r"\[(.+?)\]\(\S+\)", r"\1", " ".join(caption.split())),
+    )
+    figure = given.get("figure", {}) | {"caption": caption}
+    cell.metadata.mystnb = {"image": {"alt": plain}} | given | {"figure": figure}
+
+
 def _label_verdicts(app: Sphinx, tree: Any, name: str) -> None:
     for bold in tree.findall(nodes.strong):
         if bold.astext() in _VERDICTS:
@@ -68,7 +82,7 @@ def _dress(app: Sphinx, name: str, source: list[str]) -> None:
     for cell in notebook.cells:
         tags = cell.metadata.get("tags", [])
         if "caption" in tags:
-            cells[-1].metadata.mystnb.figure.caption = _text_of(cell).strip().strip("*")
+            _add_caption(cells[-1], _text_of(cell).strip().strip("*"), page)
         elif "opening" in tags:
             title, _, rest = cells[0].source.partition("\n")
             cells[0] = _prose(f"{title}\n\n{_text_of(cell)}\n{rest}")
@@ -80,6 +94,8 @@ def _dress(app: Sphinx, name: str, source: list[str]) -> None:
             if cell.cell_type == "code":  # it may quote something for the front page
                 cells.append(nbformat.from_dict(cell | {"metadata": {"tags": ["remove-cell"]}}))
         else:
+            if "hide-cell" in tags:
+                cell.metadata.mystnb = _FOLDED | cell.metadata.get("mystnb", {})
             cells.append(cell)
     notebook.cells = cells
     source[0] = nbformat.writes(notebook)

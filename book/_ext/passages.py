@@ -4,24 +4,17 @@ Sphinx's own search ranks whole pages, and from file:// it cannot show what it f
 """
 
 import json
-import re
 from pathlib import Path
 
 from bs4 import BeautifulSoup
 from sphinx.application import Sphinx
 
 
-def _spelt_out(heading: str) -> str:
-    """Whoever seeks Table 6 wants "Tables 5 to 7"."""
-    span = re.search(r"(\w+)s (\d+) to (\d+)", heading)
-    return (
-        ", ".join(f"{span[1]} {n}" for n in range(int(span[2]), int(span[3]) + 1)) if span else ""
-    )
-
-
 def _write(app: Sphinx, error: Exception | None) -> None:
+    if error or app.builder.format != "html":
+        return
     passages = []
-    for name in [] if error else sorted(app.env.found_docs):
+    for name in sorted(app.env.found_docs):
         page = BeautifulSoup(Path(app.outdir, f"{name}.html").read_bytes(), "html.parser")
         for unread in page.select(".headerlink, script, details.hide, .toctree-wrapper"):
             unread.decompose()
@@ -30,8 +23,7 @@ def _write(app: Sphinx, error: Exception | None) -> None:
             heading = section.find(["h1", "h2", "h3"]).extract().get_text()
             text = " ".join(section.get_text(" ").split())
             address = f"{name}.html#{section['id']}"
-            passage = {"page": title, "heading": heading, "address": address, "text": text}
-            passages.append(passage | {"also": _spelt_out(heading)})
+            passages.append({"page": title, "heading": heading, "address": address, "text": text})
             section.decompose()
     Path(app.outdir, "_static", "passages.js").write_text(f"passages = {json.dumps(passages)}\n")
 

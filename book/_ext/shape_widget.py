@@ -24,7 +24,7 @@ def html(name: str) -> str:
     return (
         f'<div class="widget" id="{name}"><canvas width="900" height="760" tabindex="0" role="img" '
         'aria-label="The exact surface of the ring. The arrow keys turn it."></canvas>'
-        "<p>The exact surface. Drag it, or use the arrow keys, to turn it.</p></div>"
+        "<p>The exact surface. Drag it sideways, or use the arrow keys, to turn it.</p></div>"
         f'<script>turnable(document.querySelector("#{name} canvas"), {json.dumps(mesh)})</script>'
     )
 

@@ -29,10 +29,13 @@ tiles.selected.indices = []
 tiles.data = steps[choice.active]
 readout.text = `${tiles.data.map.length} tiles. Hover over one or tap it.`
 """
-# The readout is always the yellow tile's: a hover selects, just as a tap does.
-_HOVER = (
-    "if (cb_data.index.indices.length) tiles.selected.indices = cb_data.index.indices.slice(0, 1)"
-)
+# The readout is always the yellow tile's: a hover selects, just as a tap does. A finger that
+# passes over is scrolling; book.js notes what is pointing.
+_HOVER = """
+const [tile] = cb_data.index.indices
+const touching = document.documentElement.dataset.pointer == "touch"
+if (tile != null && !touching) tiles.selected.indices = [tile]
+"""
 _SHOW = """
 const [tile] = tiles.selected.indices
 readout.text = tiles.data.map[tile] ?? `${tiles.data.map.length} tiles. Hover over one or tap it.`

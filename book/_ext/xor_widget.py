@@ -73,7 +73,7 @@ def build() -> Column:
     for part in (choice, *sliders, score):
         part.sizing_mode = "stretch_width"
     plot.js_on_change("inner_width", update)  # draws the first state, once the plot has a size
-    return column(choice, *sliders, plot, score, sizing_mode="stretch_width")
+    return column(choice, *sliders, score, plot, sizing_mode="stretch_width")
 
 
 def draw_still(still: Figure) -> None:

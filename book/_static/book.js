@@ -6,33 +6,59 @@ function fitTables() {
     const names = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim())
     for (const cell of table.querySelectorAll("tbody td")) {
       cell.dataset.label = names[cell.cellIndex]
-      cell.classList.toggle("long", cell.textContent.length > 22 || !!cell.querySelector(".math"))
+      const long = cell.textContent.length > 22 || /\S{12}/.test(cell.textContent)
+      cell.classList.toggle("long", long || !!cell.querySelector(".math"))
     }
-    table.classList.remove("cards")
-    const room = table.parentElement.clientWidth
-    const cramped = (cell) => cell.textContent.length > 60 && cell.clientWidth < 140
-    const squeezed = room > 0 && [...table.querySelectorAll("td")].some(cramped)
-    table.classList.toggle("cards", squeezed || table.scrollWidth > room + 1)
+    table.classList.toggle("cards", needsCards(table))
     // A formula cannot wrap, so it shrinks.
     for (const formula of table.querySelectorAll("td .math:has(mjx-math)")) {
-      formula.style.fontSize = ""
+      const scale = parseFloat(formula.style.fontSize || 1)
       const free = formula.closest("td").clientWidth - 24
-      const needed = formula.querySelector("mjx-math").getBoundingClientRect().width
-      if (table.matches(".cards") && needed > free) formula.style.fontSize = `${free / needed}em`
+      const needed = formula.querySelector("mjx-math").getBoundingClientRect().width / scale
+      formula.style.fontSize = table.matches(".cards") && needed > free ? `${free / needed}em` : ""
     }
   }
+}
+
+// It measures a copy, since a table that changed even for a moment would move the reader's place.
+function needsCards(table) {
+  const room = table.parentElement.clientWidth, copy = table.cloneNode(true)
+  copy.classList.remove("cards")
+  for (const formula of copy.querySelectorAll(".math")) formula.style.fontSize = ""
+  const holder = table.parentElement.appendChild(document.createElement("div"))
+  holder.style.cssText = `position: fixed; visibility: hidden; width: ${room}px`
+  holder.append(copy)
+  const cramped = (cell) => cell.textContent.length > 60 && cell.clientWidth < 140
+  const needed = [...copy.querySelectorAll("td")].some(cramped) || copy.scrollWidth > room + 1
+  holder.remove()
+  return room > 0 && needed
 }
 fitTables()
 for (const event of ["load", "resize", "beforeprint", "afterprint"]) addEventListener(event, fitTables)
 addEventListener("toggle", fitTables, true)
 addEventListener("load", () => window.MathJax?.startup?.promise?.then(fitTables))
 
+// Formulas and widgets take their room late. Until the reader moves, a link's target stays at the top.
+{
+  const target = document.getElementById(decodeURIComponent(location.hash.slice(1)))
+  const follower = new ResizeObserver(() => target.scrollIntoView({ behavior: "instant" }))
+  const [{ type }] = performance.getEntriesByType("navigation")
+  if (target && type == "navigate") follower.observe(document.querySelector("article"))
+  for (const event of ["wheel", "pointerdown", "keydown", "hashchange"]) {
+    addEventListener(event, () => follower.disconnect(), { capture: true, passive: true })
+  }
+}
+
+for (const event of ["pointerdown", "pointerover", "pointermove"]) {
+  addEventListener(event, ({ pointerType }) => (document.documentElement.dataset.pointer = pointerType), true)
+}
+
 // A figure opens at its full size, to be panned. A tap, its button or Escape closes it.
 const make = (tag, properties) => Object.assign(document.createElement(tag), properties)
 for (const image of all("article img:not(.widget-still)")) {
   const enlarge = (event) => {
     event.preventDefault()
-    const dialog = make("dialog", { className: "enlarged", ariaLabel: "Enlarged figure" })
+    const dialog = make("dialog", { className: "enlarged", ariaLabel: "Enlarged figure", tabIndex: 0 })
     dialog.append(make("button", { textContent: "Close" }), make("img", { src: image.src, alt: image.alt }))
     dialog.addEventListener("click", () => dialog.close())
     dialog.addEventListener("close", () => dialog.remove())
@@ -42,6 +68,7 @@ for (const image of all("article img:not(.widget-still)")) {
       if (event.key == "Escape") dialog.close()
     })
     document.body.appendChild(dialog).showModal()
+    dialog.focus() // or the keys would not scroll it
   }
   image.tabIndex = 0
   image.addEventListener("click", enlarge)
@@ -68,6 +95,7 @@ for (const link of all(".btn-download-source-button")) {
 // Paper is white, whatever the screen's theme.
 let screenTheme
 addEventListener("beforeprint", () => {
+  document.querySelector("dialog.enlarged")?.close()
   screenTheme = document.documentElement.dataset.theme
   document.documentElement.dataset.theme = "light"
 })

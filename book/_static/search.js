@@ -16,9 +16,9 @@
   const count = (regex, text) => (text.match(regex) ?? []).length
   const onPage = {}
   for (const { page, text } of passages) onPage[page] = (onPage[page] ?? 0) + count(phrase, text)
-  const score = ({ page, heading, also, text }) =>
-    escaped.every((word) => count(pattern([word]), `${page} ${heading} ${also} ${text}`))
-      ? 1 + 8 * Math.sign(count(phrase, `${heading} ${also}`)) + 2 * count(phrase, page) +
+  const score = ({ page, heading, text }) =>
+    escaped.every((word) => count(pattern([word]), `${page} ${heading} ${text}`))
+      ? 1 + 8 * Math.sign(count(phrase, heading)) + 2 * count(phrase, page) +
         12 * !heading.replace(phrase, "") +
         3 * Math.log1p(count(phrase, text)) + 2 * Math.log1p(onPage[page])
       : 0

@@ -34,11 +34,12 @@ function turnable(canvas, { vertices, triangles }) {
     frame = requestAnimationFrame(draw)
   }
   canvas.addEventListener("pointerdown", (event) => {
+    if (!event.isPrimary) return
     canvas.setPointerCapture(event.pointerId)
     last = event
   })
   canvas.addEventListener("pointermove", (event) => {
-    if (!canvas.hasPointerCapture(event.pointerId)) return
+    if (!event.isPrimary || !canvas.hasPointerCapture(event.pointerId)) return
     turn((event.clientX - last.clientX) / 100, (event.clientY - last.clientY) / 100)
     last = event
   })

@@ -47,7 +47,7 @@ def test_the_stored_records_open_and_are_the_books_whole_plan(dataset):
 
 def test_the_readmes_numbers_are_the_chapters():
     findings = (ROOT / "README.md").read_text().split("## Findings")[1].split("##")[0]
-    tables, controls = (quoted(read(CHAPTERS[name])) for name in ("cifar10", "why_cone_wins"))
+    tables, controls = (quoted(read(CHAPTERS[name])) for name in ("cifar10", "when_to_try_cone"))
     expected = [tables["cone"], controls["bare"], controls["parabolic_bare"]]
     assert re.findall(r"\d+\.\d", findings) == expected
 
@@ -69,9 +69,8 @@ SNIPPETS = re.findall(r"```(\w+)\n(.+?)```", (ROOT / "README.md").read_text(), r
 def test_each_snippet_of_the_readme_runs_as_it_stands(language, source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if language == "python":
-        names = {}
-        exec(source, names)
-        assert plt.get_fignums() or len(names["results"].gaps()) == 1
+        exec(source, {})
+        assert len(list(tmp_path.glob("*.png"))) == 1
         plt.close("all")
     elif source.startswith("make"):  # this very run is one of them
         for line in source.splitlines():
@@ -137,7 +136,7 @@ def test_retraining_a_table_chapter_uses_only_the_new_runs(tmp_path, data_dir):
     settings = {"widths": "10", "seeds": "[0, 1]", "epochs": 2, "data_dir": str(data_dir)}
     notebook = run("imagenette", tmp_path, retrain=True, **settings)
     assert "small features: 8 of 8 runs" in printed(notebook)
-    assert quoted(notebook)["small_verdict"] == "not tested"
+    assert quoted(notebook)["clean_verdict"] == "not tested"
     assert len(list(tmp_path.glob("runs/imagenette/*.json"))) == 16
 
 

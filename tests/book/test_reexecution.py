@@ -5,28 +5,32 @@ import os
 import re
 import subprocess
 
+import pandas as pd
 import pytest
-from chapters import CHAPTERS, ROOT, printed, quoted, read, run, shown
+from chapters import CHAPTERS, ROOT, outputs, printed, quoted, read, run, shown
+from matplotlib.figure import Figure
 
-from hyperstrip_book import prose
+from hyperstrip_book import paper, prose, run_figures
 
-#: Too little evidence, and the verdicts that it must leave untested.
+#: The smallest parameters, and the verdicts that it must leave untested.
 OTHERS = {
-    "activations": ({"betas": 3}, []),
+    "activations": ({"betas": 3, "activations": "gelu"}, []),
     "xor": ({"trials": 1}, ["xor"]),
-    "two_strips": ({"trials": 2, "first_seed": 3}, ["four_needed"]),
+    "two_strips": ({"trials": 1, "first_seed": 3}, ["four_needed"]),
     "cifar10": ({"runs_dir": "."}, ["accurate", "faster", "fewer"]),
-    "imagenette": ({"widths": 10}, ["clean_fewer"]),
-    "why_cone_wins": ({"runs_dir": "."}, ["by_the_strip"]),
+    "imagenette": ({"widths": 10, "seeds": 0}, ["clean_fewer"]),
+    "why_cone_wins": ({"seeds": 0}, ["by_the_strip"]),
+    "imagenette_controls": ({"seeds": 0, "fresh_seeds": 5}, ["small_verdict"]),
+    "when_to_try_cone": ({"seeds": 0, "fresh_seeds": 5}, []),
     "larger_derivatives": ({"seeds": 0}, ["on_cifar", "derivatives"]),
     "fewer_strips": ({"datasets": "Ann-Thyroid"}, ["fewer", "sigmoids"]),
     "skeletons": ({"seed": 7}, []),
-    "regions": ({"trials": 2, "first_seed": 5}, ["equal", "parallel"]),
-    "decision_boundaries": ({"trials": 1, "first_seed": 4, "points": 99}, ["accurate"]),
+    "regions": ({"trials": 1, "first_seed": 5}, ["equal", "parallel"]),
+    "decision_boundaries": ({"trials": 1, "first_seed": 4, "points": 1}, ["accurate"]),
     "smallest_skeleton": ({"trials": 1, "first_seed": 2}, ["smallest"]),
-    "scaling": ({"widths": "4,8", "trials": 1, "first_seed": 9}, []),
-    "beyond_the_plane": ({"widths": 4, "trials": 2}, []),
-    "cone_skeletons": ({"widths": 3, "trials": 2}, ["fewer"]),
+    "scaling": ({"widths": 4, "trials": 1, "first_seed": 9}, []),
+    "beyond_the_plane": ({"widths": 4, "trials": 1}, []),
+    "cone_skeletons": ({"widths": 3, "trials": 1}, ["fewer"]),
     "cnn_maps": ({"planes": 1, "lines": 2}, []),
     "your_own_activation": ({"seeds": 0, "epochs": 1}, []),
 }
@@ -50,19 +54,42 @@ def test_other_parameters(name, tmp_path):
     assert "pending" not in printed(notebook) or name == "your_own_activation"
 
 
+def test_every_chapter_with_a_study_is_tried_at_its_smallest():
+    assert CHAPTERS.keys() - OTHERS.keys() == {"your_own_network", "reproduce", "performance"}
+
+
+def test_the_books_runs_without_dropout_come_at_once(tmp_path):
+    names = "relu, identity, Cone"
+    notebook = run("cifar10", tmp_path, widths=10, dropout=0, activations=names)
+    check("cifar10", notebook, ["widths", "dropout", "activations"])
+    assert "15 of 15 runs" in printed(notebook) and not list(tmp_path.glob("runs"))
+    assert "Identity, ours" in printed(notebook) and "Leaky ReLU, ours" not in printed(notebook)
+    (network,) = (o.data["text/plain"] for o in outputs(notebook) if "(dense)" in str(o))
+    assert "(activation): Cone()" in network and re.search(r"\(dropout\): \w+\(p=0\.0", network)
+
+
+def test_a_short_run_draws_what_it_has_and_names_nothing_else():
+    runs = pd.DataFrame({"activation": ["cone"], "width": 10, "epoch": 1, "test_accuracy": 0.3})
+    curves, seeds = Figure().subplots(2)
+    run_figures.plot_curves(runs, curves)
+    run_figures.plot_seeds(runs, seeds, paper.table("cifar10", [7]))
+    assert curves.lines[0].get_marker() == "o"
+    assert seeds.get_legend_handles_labels()[1] == ["Cone"]
+
+
 def test_one_poor_epoch_supports_no_claim(tmp_path):
     (tmp_path / "cifar10").mkdir()
     for path in ROOT.glob("data/runs/cifar10/*_width=10_seed=?.json"):
         record = json.loads(path.read_text())
         record["spec"]["epochs"], record["history"] = 1, record["history"][:1]
+        record["provenance"]["precision"] = "float32"
         record["history"][0]["test_accuracy"] = 0.1 + record["spec"]["seed"] / 100
         (tmp_path / "cifar10" / f"{path.stem}_epochs=1.json").write_text(json.dumps(record))
     notebook = run("cifar10", tmp_path, runs_dir=".", widths=10, epochs=1)
     check("cifar10", notebook, ["widths", "epochs"])
-    assert (quoted(notebook)["accurate"], quoted(notebook)["fewer"]) == (
-        "inconclusive",
-        "not tested",
-    )
+    found = [quoted(notebook)[claim] for claim in ("accurate", "fewer", "faster")]
+    assert found == ["inconclusive", "not tested", "not tested"]
+    assert "as 20 of these 20 do" in shown(notebook) and "machines" not in shown(notebook)
 
 
 def test_one_failed_check_withholds_all_conclusions(monkeypatch):

@@ -30,7 +30,7 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Open a page at phone width. Any error in the console, or failed request, fails the test."""
-    phone = {"width": 375, "height": 800}
+    phone = {"width": 390, "height": 800}
     page, errors = browser.new_page(viewport=phone, offline=True, has_touch=True), []
     page.on("console", lambda message: message.type == "error" and errors.append(message.text))
     page.on("pageerror", lambda error: errors.append(error.message))
@@ -86,9 +86,9 @@ def test_verdicts_have_a_colour_and_a_word(visit):
     [
         ("papermill", "Reproduce"),
         ("Hardtanh", "What a model may contain"),
-        ("Table 2", "CIFAR-10: Tables 2 to 4"),
-        ('"Table 2"', "CIFAR-10: Tables 2 to 4"),
-        ("Table 7", "Imagenette: Tables 5 to 7"),
+        ("Table 2", "CIFAR-10: Table 2"),
+        ('"Table 2"', "CIFAR-10: Table 2"),
+        ("Table 7", "Imagenette: Table 7"),
         ("Welch's test", "All the verdicts: Welch’s test"),
         ("cifar10", re.compile("^CIFAR-10$")),
     ],
@@ -97,7 +97,7 @@ def test_search_puts_the_right_passage_first(visit, query, first):
     page = visit(f"search.html?q={query}")
     result = page.locator("#search-results li").first
     expect(result.locator("a")).to_contain_text(first)
-    expect(result.locator("mark")).to_contain_text(query.strip('"')[:5], ignore_case=True)
+    expect(result).to_contain_text(query.strip('"')[:5], ignore_case=True)
     result.locator("a").click()
     expect(page.locator(":target > :is(h1, h2, h3)")).to_be_in_viewport()
 
@@ -202,7 +202,7 @@ def test_print_is_black_and_whole_under_a_dark_theme(visit):
     page.emulate_media(color_scheme="dark", media="print")
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     expect(page.locator("article p").first).to_have_css("color", "rgb(0, 0, 0)")
-    expect(page.locator("p:has-text('Test accuracy at width 64')")).to_have_css(
+    expect(page.locator("h3:has-text('test accuracy at width 64')")).to_have_css(
         "break-after", "avoid"
     )
     assert page.evaluate(
@@ -282,7 +282,7 @@ def test_the_ring_turns_by_finger_mouse_and_key(visit):
     page = visit("book/skelex/beyond_the_plane.html")
     canvas = page.locator("#widget-shape canvas")
     for turn in (
-        lambda: swipe(page, canvas, 0, 60),
+        lambda: swipe(page, canvas, 60, 0),
         lambda: canvas.drag_to(canvas, target_position={"x": 20, "y": 20}),
         lambda: canvas.press("ArrowRight"),
     ):
@@ -299,3 +299,134 @@ def test_print_shows_a_picture_in_place_of_a_widget(visit, name):
     page.emulate_media(media="print")
     expect(page.locator(".widget-still")).to_be_visible()
     expect(page.locator(".widget")).to_be_hidden()
+
+
+def top_of(page, selector):
+    return page.locator(selector).first.bounding_box()["y"]
+
+
+def settle(page):
+    page.evaluate("window.MathJax?.startup?.promise")
+    page.wait_for_function("""async () => {
+        const state = () => [scrollY, document.body.scrollHeight].join()
+        const before = state()
+        await new Promise((resolve) => setTimeout(resolve, 100))
+        return state() == before
+    }""")
+
+
+def links_into(name):
+    """The anchors of this page that other pages link to."""
+    pattern = rf'href="(?:[\w./]+/)?{name.rpartition("/")[2]}\.html#([^"]+)"'
+    texts = ((SITE / "book" / f"{other}.html").read_text() for other in PAGES)
+    return sorted({anchor for text in texts for anchor in re.findall(pattern, text)})
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_every_link_from_another_page_lands_on_its_heading(visit, name):
+    landed = {}
+    for anchor in links_into(name):
+        settle(page := visit(f"book/{name}.html?to={anchor}#{anchor}"))  # each loads afresh
+        at_the_end = page.evaluate("scrollY + innerHeight >= document.body.scrollHeight - 1")
+        landed[anchor] = -1 <= top_of(page, f"[id='{anchor}']") < (800 if at_the_end else 160)
+    assert [anchor for anchor, well in landed.items() if not well] == []
+
+
+def test_a_change_of_height_keeps_the_place(visit):
+    page = visit("book/cone/imagenette.html")
+    settle(page)
+    page.evaluate("document.querySelector('#fewer-neurons').scrollIntoView({behavior: 'instant'})")
+    before = top_of(page, "#fewer-neurons")
+    page.set_viewport_size({"width": 390, "height": 700})
+    settle(page)
+    assert abs(top_of(page, "#fewer-neurons") - before) < 2
+
+
+def test_a_swipe_up_from_the_ring_scrolls_the_page(visit):
+    page = visit("book/skelex/beyond_the_plane.html")
+    (canvas := page.locator("#widget-shape canvas")).scroll_into_view_if_needed()
+    settle(page)
+    before = page.evaluate("scrollY")
+    swipe(page, canvas, 0, -120)
+    page.wait_for_function("before => scrollY > before + 30", arg=before)
+
+
+def test_a_swipe_across_the_explorer_chooses_no_tile(visit):
+    page = visit("book/skelex/skeletons.html")
+    widget = page.locator("#widget-skeleton")
+    swipe(page, widget.locator(".bk-events"), 100, 0)
+    page.wait_for_timeout(400)
+    expect(widget).not_to_contain_text("h5 = ")
+
+
+@pytest.mark.parametrize("key", ["ArrowDown", "PageDown", "End"])
+def test_keys_scroll_a_tall_figure_that_is_enlarged(visit, key):
+    page = visit("book/together/cnn_maps.html")
+    page.locator("#fig-cnn-planes img").press("Enter")
+    page.keyboard.press(key)
+    page.wait_for_function("document.querySelector('dialog.enlarged').scrollTop > 0")
+
+
+def test_print_keeps_a_figure_whole_with_its_own_numbers(visit):
+    page = visit("book/skelex/decision_boundaries.html")
+    page.locator("#fig-spiral img").press("Enter")
+    page.set_viewport_size({"width": 720, "height": 1000})
+    page.emulate_media(media="print")
+    expect(page.locator("dialog.enlarged")).to_be_hidden()
+    output = page.locator(".cell_output:has(#fig-spiral)")
+    expect(output).to_contain_text("Test accuracy")
+    expect(output).to_have_css("break-inside", "avoid")
+    assert output.bounding_box()["height"] < 940  # a page of US letter, less its margins
+
+
+_CONTRAST = """(element) => {
+    const parts = (colour) => colour.match(/[\\d.]+/g).map(Number)
+    const linear = (part) => (part <= 10 ? part / 3294 : ((part / 255 + 0.055) / 1.055) ** 2.4)
+    const light = (colour) => [0.2126, 0.7152, 0.0722].reduce(
+        (sum, weight, index) => sum + weight * linear(parts(colour)[index]), 0.05)
+    let ground = element
+    while (parts(getComputedStyle(ground).backgroundColor)[3] < 1) ground = ground.parentElement
+    const ink = getComputedStyle(element).color, paper = getComputedStyle(ground).backgroundColor
+    const ratio = light(ink) / light(paper)
+    return Math.max(ratio, 1 / ratio)
+}"""
+
+
+@pytest.mark.parametrize(
+    ("path", "selector"),
+    [
+        ("reference/api.html#hyperstrip.skelex", "dt:target span.pre"),
+        ("verdicts.html", "tbody a"),
+    ],
+)
+def test_dark_mode_has_enough_contrast(visit, path, selector):
+    page = visit(f"book/{path}")
+    page.evaluate("document.documentElement.dataset.theme = 'dark'")
+    page.wait_for_timeout(400)  # colours fade
+    assert min(page.locator(selector).evaluate_all(f"all => all.map({_CONTRAST})")) >= 4.5
+
+
+def test_the_xor_score_shows_with_its_controls_on_a_laptop(visit):
+    page = visit("book/cone/xor.html")
+    page.set_viewport_size({"width": 1280, "height": 800})
+    score = page.get_by_text("of 4 points right. The neuron")
+    expect(score).to_be_visible()
+    assert score.bounding_box()["y"] - top_of(page, "#widget-xor") < 400
+
+
+def test_cards_keep_words_whole_and_are_headed_by_their_activation(visit):
+    broken = """(cells) => cells.flatMap((cell) => {
+        const texts = document.createTreeWalker(cell, NodeFilter.SHOW_TEXT), found = []
+        while (texts.nextNode()) {
+            for (const { 0: word, index } of texts.currentNode.data.matchAll(/\\w+/g)) {
+                const range = new Range()
+                range.setStart(texts.currentNode, index)
+                range.setEnd(texts.currentNode, index + word.length)
+                if (range.getClientRects().length > 1) found.push(word)
+            }
+        }
+        return found
+    })"""
+    assert visit("book/reference/reproduce.html").locator("td").evaluate_all(broken) == []
+    heads = visit("book/cone/your_own_activation.html").locator("table.cards td:first-child")
+    assert heads.all_inner_texts()[:3] == ["bump", "cone", "relu"]

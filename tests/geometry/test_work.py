@@ -137,7 +137,7 @@ def test_accepted_work_shows_the_time_that_is_left(job, words, monkeypatch, caps
 
 def test_levels_are_scored_a_batch_at_a_time(monkeypatch):
     skeleton = hs.skelex(random_network([100] * 3), UNIT)
-    levels = np.linspace(*skeleton.extremes()[0] / 1000, 100) + skeleton.evaluate([0, 0])[0, 0]
+    levels = np.arange(100) + skeleton.evaluate([0, 0])[0, 0]  # only a few are reached
     whole = hs.boundex(skeleton, levels=levels, of=0)
     monkeypatch.setattr(rules, "_SCORES_AT_A_TIME", 50_000)
     tracemalloc.start()

@@ -106,7 +106,7 @@ def hatch(ax: Axes, text: str) -> None:
 
 
 def plot_proof(result: Mapping[str, Any], tiles: Floats, kinds: Floats) -> None:
-    """A proof's tiles by their kind, on the whole plane and around the smallest of them."""
+    """A proof's tiles by their kind, on the whole plane and twice closer to the smallest."""
     (low, high), _ = result["box"]
     centres, halves = low + (high - low) * (tiles[:, :2] + 1) / 2, (high - low) * tiles[:, 2:] / 2
     corners = centres[:, None] + halves[:, None] * SQUARE
@@ -116,19 +116,23 @@ def plot_proof(result: Mapping[str, Any], tiles: Floats, kinds: Floats) -> None:
         "cut into cells": (kinds == CUT, "#EE8866"),
     }
     boundary = shapely.boundary(shapely.from_wkt(list(result["polygons"].values())))
-    whole, close = panels(1, 2, 3.9)
-    for ax, width in ((whole, 0.1), (close, 0.3)):
+    axes = panels(1, 3, 2.7)
+    for ax, width in zip(axes, (0.1, 0.2, 0.4), strict=True):
         for name, (chosen, tint) in groups.items():
+            if not chosen.any():
+                continue
             style: Any = {"facecolor": tint, "edgecolor": "#777777", "linewidth": width}
             ax.add_collection(PolyCollection(corners[chosen], label=name, rasterized=True, **style))
         draw_lines(ax, shapely.multilinestrings(shapely.get_parts(boundary)), linewidth=0.9)
         ax.set(xlim=(low, high), ylim=(low, high), aspect="equal", xticks=[], yticks=[])
         ax.spines[:].set_visible(True)
-    reach = (high - low) / 32
-    x, y = centres[halves.prod(1).argmin()].clip(low + reach, high - reach)
-    close.set(xlim=(x - reach, x + reach), ylim=(y - reach, y + reach))
-    mark_box(whole, (close.get_xlim(), close.get_ylim()))
-    plt.gcf().legend(*close.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    smallest = halves.prod(1).argmin()
+    reaches = (high - low) / 32, min(16 * halves[smallest].max(), (high - low) / 128)
+    for wider, close, reach in zip(axes, axes[1:], reaches, strict=False):
+        x, y = centres[smallest].clip(low + reach, high - reach)
+        close.set(xlim=(x - reach, x + reach), ylim=(y - reach, y + reach))
+        mark_box(wider, (close.get_xlim(), close.get_ylim()))
+    plt.gcf().legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
 
 
 def mark_box(ax: Axes, box: Sequence[Sequence[float]]) -> None:

@@ -1,6 +1,5 @@
 """The book's panels, and its figures of small networks: neurons, skeletons and decisions."""
 
-import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,14 +14,12 @@ from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
 from hyperstrip.activations import LABELS
 from hyperstrip.geometry.boundex.decision import Decision
-from hyperstrip.geometry.boundex.surface import Surface
 from hyperstrip.geometry.skelex.linear_regions import Tessellation, pixels, plot_tiles
 from hyperstrip.geometry.skelex.skeleton import Skeleton
 from hyperstrip.plotting import solids
 from hyperstrip.plotting.maps import (
     CLASSES,
     CREASES,
-    MARKERS,
     draw_data,
     draw_lines,
     draw_segments,
@@ -138,7 +135,8 @@ def crossed_tiles(tiles: Tessellation, decision: Decision) -> Any:
 
 def plot_extraction(data: ToyData, skeleton: Skeleton, decision: Decision) -> None:
     """The data, each membership function, the decision polygons and the crossed tiles."""
-    axes = panels(3, 2, 7.8)
+    rows = (skeleton.outputs + 4) // 2
+    axes = panels(rows, 2, 2.6 * rows)
     plot_data(data, axes[0])
     axes[0].set_title("data")
     reach = abs(skeleton.mesh.values[:, : skeleton.outputs]).max()
@@ -212,24 +210,6 @@ def draw_strip(
         point = (level - float(bias)) * weight / (weight @ weight)
         ends = tuple(point), tuple(point + [-weight[1], weight[0]])
         ax.axline(*ends, color=color, linestyle=linestyle, linewidth=1.5, label=f"strip's {label}")
-
-
-def plot_cube(surface: Surface, data: ToyData) -> None:
-    """A see-through surface among the corners of the unit cube."""
-    (ax,) = panels(height=4.2, subplot_kw={"projection": "3d", "azim": -38, "elev": 12})
-    walls = Poly3DCollection(
-        surface.vertices[surface.triangles], color=GREY, alpha=0.3, linewidth=0
-    )
-    ax.add_collection3d(walls)
-    for a, b in itertools.combinations(data.points, 2):
-        if abs(a - b).sum() == 1:
-            ax.plot(*np.transpose([a, b]), color=INK, linewidth=0.7)
-    for label, name in enumerate(["even", "odd"]):
-        marks = {"marker": MARKERS[label], "color": class_colour(label), "edgecolors": INK}
-        ax.scatter(
-            *data.points[data.labels == label].T, s=90, label=name, depthshade=False, **marks
-        )
-    solids.frame(ax, data.box, None).set(xticks=[0, 1], yticks=[0, 1], zticks=[0, 1])
 
 
 def plot_shape(vertices: Floats, triangles: Ints, ax: Any) -> Any:

@@ -1,6 +1,5 @@
 """The cones' leads under each control, side by side. This is a summary, and no further test."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -8,9 +7,8 @@ from typing import Any
 import pandas as pd
 
 from hyperstrip.activations import LABELS
-from hyperstrip.experiments.records import Record
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip_book import declared, verdicts
+from hyperstrip_book import declared, plans, stored, verdicts
 
 
 def _contrasts(name: str) -> declared.Family:
@@ -40,13 +38,14 @@ def _contrasts(name: str) -> declared.Family:
     return {label: contrast for label, contrast in family.items() if contrast}
 
 
-def leads(records: Sequence[Record], p: SimpleNamespace) -> dict[str, pd.DataFrame]:
+def leads(p: SimpleNamespace) -> dict[str, pd.DataFrame]:
     """For each cone, a row for each control that was run. Each is judged with no correction."""
     found = {}
     for name in verdicts.CONES:
         rows = []
         for label, contrast in _contrasts(name).items():
             seeds = p.seeds if next(iter(contrast)).dataset == "cifar10" else p.fresh_seeds
+            records = stored.load_records(plans.runs_of({label: contrast}, seeds), p)
             rows.append(verdicts.judge({label: contrast}, records, seeds))
         found[LABELS[name]] = pd.concat(rows)
     return found

@@ -44,6 +44,10 @@ def runs_of(family: Family, seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
     return _distinct(replace(run, seed=seed) for seed in seeds for run in runs)
 
 
+def runs_of_all(families: Iterable[Family], seeds: Sequence[int]) -> list[RunSpec]:
+    return _distinct(run for family in families for run in runs_of(family, seeds))
+
+
 def cifar10_comparisons() -> dict[str, Family]:
     """The families of all three rounds of controls."""
     last = {"strip at a higher rate": declared.cifar10_strip_at_a_higher_rate()}
@@ -51,8 +55,7 @@ def cifar10_comparisons() -> dict[str, Family]:
 
 
 def cifar10_controls(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
-    families = cifar10_comparisons().values()
-    return _distinct(run for family in families for run in runs_of(family, seeds))
+    return runs_of_all(cifar10_comparisons().values(), seeds)
 
 
 def fourth_corner(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:

@@ -33,10 +33,14 @@ def plot_curves(runs: pd.DataFrame, ax: Axes, y: str = "test_accuracy", x: str =
     """For each activation, the mean over seeds, in a band from the worst seed to the best."""
     for name, rows in runs.groupby("activation", sort=False):
         spread = rows.groupby(x)[y].agg(["mean", "min", "max"])
-        ax.plot(spread["mean"], **look(name))
+        ax.plot(spread["mean"], marker="o" if len(spread) == 1 else None, **look(name))
         band = spread.index, spread["min"], spread["max"]
         ax.fill_between(*band, color=colour(name), alpha=0.18, linewidth=0)
     ax.set(xlabel=x.replace("_", " "), ylabel=_AXIS_LABELS.get(y, y.replace("_", " ")))
+    if x == "epoch":
+        ax.locator_params("x", integer=True, min_n_ticks=1)
+    if runs.empty:
+        ax.text(0.5, 0.5, NOT_TESTED, transform=ax.transAxes, ha="center", color=GREY)
     ax.grid(axis="y")
 
 
@@ -49,15 +53,17 @@ def plot_curves_by(epochs: pd.DataFrame, setting: str, titles: Mapping[float, st
     finish()
 
 
-def plot_seeds(results: pd.DataFrame, ax: Axes, paper: pd.DataFrame | None = None) -> None:
+def plot_seeds(results: pd.DataFrame, ax: Axes, paper: pd.DataFrame) -> None:
     """Every run's result as a dot, by width and activation, and the paper's means as bars."""
     widths = sorted(set(results["width"])) or list(WIDTHS)
+    names = list(dict.fromkeys(results["activation"] if len(results) else BENCHMARKED))
+    bars = paper.dropna().reset_index().query("activation in @names and width in @widths")
     layout = {
         "x": "width",
         "hue": "activation",
         "order": widths,
-        "hue_order": BENCHMARKED,
-        "palette": {name: colour(name) for name in BENCHMARKED},
+        "hue_order": names,
+        "palette": {name: colour(name) for name in names},
         "dodge": True,
         "jitter": False,
         "legend": False,
@@ -65,10 +71,10 @@ def plot_seeds(results: pd.DataFrame, ax: Axes, paper: pd.DataFrame | None = Non
     }
     if len(results):
         sns.stripplot(results, y="test_accuracy", size=6, alpha=0.7, **layout)
-    for name in BENCHMARKED:
+    for name in names:
         ax.scatter([], [], color=colour(name), label=LABELS[name])
-    if paper is not None:
-        sns.stripplot(paper.reset_index(), y="mean", marker="_", size=16, linewidth=2, **layout)
+    if len(bars):
+        sns.stripplot(bars, y="mean", marker="_", size=16, linewidth=2, **layout)
         ax.scatter([], [], s=150, color=INK, marker="_", label="paper's mean")
     ax.set(xlabel="width of the dense layer", ylabel=_AXIS_LABELS["test_accuracy"])
     ax.grid(axis="y")
@@ -118,7 +124,8 @@ def plot_intervals(
         faces = np.where(rows["outcome"] == "undecided", "white", color)
         ax.hlines(y, unit * rows["low"], unit * rows["high"], color, linewidth=1.5)
         ax.scatter(unit * rows["difference"], y, 36, faces, marker, edgecolors=color, zorder=3)
-        ax.scatter([], [], color=color, marker=marker, label=source if len(sources) > 1 else None)
+        if len(sources) > 1 and len(rows):
+            ax.scatter([], [], color=color, marker=marker, label=source)
         tested |= set(rows.index)
     for row in [row for row, name in enumerate(names or [""]) if name not in tested]:
         ax.text(0.55, row, NOT_TESTED, transform=ax.get_yaxis_transform(), va="center", color=GREY)

@@ -14,7 +14,10 @@ from hyperstrip.support.files import CHECKOUT
 from hyperstrip_book.execution import execute_chapter
 
 # These can do without some runs. The others need all of their networks or timings.
-_READ_RECORDS = ("cifar10", "imagenette", "why_cone_wins", "larger_derivatives", "reproduce")
+_READ_RECORDS = (
+    *("cifar10", "imagenette", "why_cone_wins", "imagenette_controls", "when_to_try_cone"),
+    *("larger_derivatives", "reproduce"),
+)
 
 
 def copy_with_runs(runs: Path, copy: Path) -> None:

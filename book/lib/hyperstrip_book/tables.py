@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from hyperstrip.activations import BENCHMARKED, LABELS
+from hyperstrip.activations import LABELS
 from hyperstrip.experiments.results import STATISTICS
 from hyperstrip.experiments.statistics import _LEVEL, RUNS_NEEDED
 
@@ -63,11 +63,11 @@ def ours_beside_theirs(
     summaries: Mapping[str, pd.DataFrame], printed: pd.DataFrame, widths: Iterable[int]
 ) -> Table:
     """The paper's table for each width, with our rows over its row for each activation."""
-    parts = []
+    parts, ours = [], [name for summary in summaries.values() for _, name in summary.index]
     for width in sorted(widths, reverse=True):
         theirs = printed[printed["width"] == width].set_index("activation").assign(runs=5)
         rows = []
-        for name in BENCHMARKED:
+        for name in dict.fromkeys(ours):
             found = {
                 source: _figures(summary, width, name) for source, summary in summaries.items()
             }
@@ -80,8 +80,8 @@ def ours_beside_theirs(
                 for source, figures in found.items()
             ]
         body = table(pd.DataFrame(rows, columns=["activation", "runs", *STATISTICS]))
-        number = f" (the paper's Table {theirs['table'].iloc[0]})" if len(theirs) else ""
-        parts.append(f"**Test accuracy at width {width}**{number}\n\n{body}")
+        title = f"Table {theirs['table'].iloc[0]}: test" if len(theirs) else "Test"
+        parts.append(f"### {title} accuracy at width {width}\n\n{body}")
     return Table("\n\n".join(parts))
 
 

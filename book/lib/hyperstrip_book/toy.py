@@ -30,7 +30,8 @@ class ToyData:
     @property
     def names(self) -> list[str]:
         known = {"balance": ["tips left", "tips right", "balances"], "blobs": ["inner", "outer"]}
-        return known.get(self.name.split()[0], ["class 0", "class 1"])[: self.classes]
+        names = known.get(self.name.split()[0], [])[: self.classes]
+        return names + [f"class {label}" for label in range(len(names), self.classes)]
 
     @property
     def digest(self) -> str:

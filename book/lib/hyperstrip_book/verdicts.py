@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
+import numpy as np
 import pandas as pd
 
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
 from hyperstrip.experiments.records import Record
-from hyperstrip.experiments.results import CELL, epochs_to
+from hyperstrip.experiments.results import CELL, Results, epochs_to
 from hyperstrip.experiments.statistics import compare
 from hyperstrip_book import declared
 from hyperstrip_book.tables import NOT_TESTED
@@ -29,7 +30,18 @@ def against_relu(summary: pd.DataFrame, below: float = math.inf) -> pd.DataFrame
     widths, names = (summary.index.get_level_values(level) for level in CELL)
     claimed, relu = names.isin(CONES) & (widths < below), names == "relu"
     parts = [statistics.gaps(summary[chosen | relu], "relu") for chosen in (claimed, ~claimed)]
-    return pd.concat([part for part in parts if len(part)]).loc[summary.index[~relu]]
+    return pd.concat([part for part in parts if len(part)] or parts).loc[summary.index[~relu]]
+
+
+def speed_against_relu(results: Results, target: float) -> pd.DataFrame:
+    """The same in epochs to the target. Two rows in which no run gets there are not compared."""
+    summary = results.table(target)
+    gaps, arrived = against_relu(summary), summary["best"] <= results.runs()["epochs"].max()
+    for width, name in gaps.index:
+        if not arrived[width, name] and not arrived.get((width, "relu")):
+            gaps.loc[(width, name), ["difference", "low", "high"]] = np.nan
+            gaps.loc[(width, name), "outcome"] = "pending"
+    return gaps
 
 
 def against_wider_relu(summary: pd.DataFrame, widths: Iterable[int]) -> pd.DataFrame:

@@ -103,7 +103,8 @@ def _check_closed(faces: Mesh, sides: Ints) -> None:
     there, back = (
         a[inner].astype(np.int64) * len(walls) + b[inner] for a, b in ((start, end), (end, start))
     )
-    labels = sides[inner].T.ravel()  # the class behind each edge, and then the one in front
-    out, home = np.append(there, back), np.append(back, there)
-    if (out[np.lexsort((out, labels))] != home[np.lexsort((home, labels))]).any():
+    # One number for an edge with the class behind it, and one for it with the class in front.
+    classes = sides[inner].T.ravel() * len(walls) ** 2
+    out, home = (np.sort(classes + np.append(*edges)) for edges in ((there, back), (back, there)))
+    if (out != home).any():
         raise checks.lost_boundary()
