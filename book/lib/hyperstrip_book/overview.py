@@ -32,6 +32,7 @@ def _contrasts(name: str) -> declared.Family:
         "… over a linear layer, with the cone's slope": lead("identity", gain=slope),
         "… in every layer, with 64 neurons": lead(width=64, trunk_activation=name),
         "Imagenette": clean[pair],
+        "… with rates tuned": clean.get(f"{pair}, at tuned rates"),
         "… with inputs shrunk": small[pair],
         "… with inputs shrunk, and rates tuned": small.get(f"{pair}, at tuned rates"),
     }

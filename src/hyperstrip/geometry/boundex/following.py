@@ -60,16 +60,16 @@ def follow_boundary(
     effort: Effort,
 ) -> tuple[Partition, Floats, Proof | None]:
     """The polygons; for each step of the walk a row as `margins_of_walk` takes it; any proof."""
-    network, samples, ticks = imported.network, imported.samples, seeds.ticks_of(probes)
+    network, samples, limit = imported.network, imported.samples, effort.max_pieces
     new_walkers = partial(Walkers, partial(new_cell, program), effort.threads, effort.progress)
     with new_walkers() as walkers:
-        coarse = _Search(network, samples, program, walkers, seeds.ticks_of(_FEW_PROBES), effort)
+        coarse = _Search(network, samples, program, walkers, seeds.ticks_of(_FEW_PROBES), limit)
         steps = coarse.count_steps()
     seconds = steps.mean * work.seconds_a_step(network) + probes**2 * work.seconds_a_pass(network)
     if prover:
         effort.allow(seconds + prover.estimate(), "a map that misses no island", TRY_PROBES)
     effort.allow(seconds, "walking this boundary", "Choose a smaller box, or fewer probes")
-    if steps.fewest > effort.max_pieces:
+    if steps.fewest > limit:
         raise coarse.too_many()
 
     witnesses, labels = samples.points, np.full(len(samples.points), -1)
@@ -78,10 +78,10 @@ def follow_boundary(
         witnesses, labels = np.vstack([witnesses, proof.witnesses]), np.append(labels, proof.labels)
     with new_walkers() as walkers:
         walkers.expect(steps.mean)
-        search = _Search(network, samples, program, walkers, ticks, effort)
+        search = replace(coarse, walkers=walkers, ticks=seeds.ticks_of(probes))
         labels[labels < 0] = search.classify(witnesses[labels < 0])
         arcs = search.run(witnesses, labels)
-        polygons, lines = enclose(arcs, box, search.classify, ticks[:, 1])
+        polygons, lines = enclose(arcs, box, search.classify, search.ticks[:, 1])
     partition = Partition(polygons, lines, box, complete=proof is not None)
     found, sampled = partition.classify(box.from_unit(witnesses)), len(samples.points)
     if (wrong := checks.wrong_classes(found[:sampled], samples)).any():
@@ -99,11 +99,7 @@ class _Search:
     program: Program
     walkers: Walkers
     ticks: Floats
-    effort: Effort
-
-    @property
-    def limit(self) -> int:
-        return self.effort.max_pieces
+    limit: int
 
     @property
     def reach(self) -> float:

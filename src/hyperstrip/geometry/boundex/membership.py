@@ -1,6 +1,6 @@
 """BoundEx on a plane's skeleton: find each piece's winner, and join the pieces into polygons."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -42,15 +42,10 @@ class Partition:
 
 
 def partition_of(skeleton: Skeleton, rule: Rule | None) -> Partition:
-    box, samples = (
-        skeleton.maps.box,
-        rule.on_samples(skeleton.samples) if rule else skeleton.samples,
-    )
+    samples = rule.on_samples(skeleton.samples) if rule else skeleton.samples
     checks.check_gaps(samples)
-    wrong = None
-    for meshes in _with_other_errors(
-        lambda: map(with_all_classes, scored_batches(skeleton.mesh, rule))
-    ):
+    box, wrong = skeleton.maps.box, None
+    for meshes in _with_other_errors(skeleton.mesh, rule):
         partition = _merge(*split_by_winner(meshes, box), box)
         if _torn(partition.boundary, box):
             continue
@@ -60,11 +55,14 @@ def partition_of(skeleton: Skeleton, rule: Rule | None) -> Partition:
     raise checks.lost_boundary() if wrong is None else checks.disagreement(wrong)
 
 
-def _with_other_errors(batches: Callable[[], Iterator[Mesh]]) -> Iterator[Iterator[Mesh]]:
-    """The cells with their errors, then with smaller ones, and last with the largest of all.
+def _with_other_errors(whole: Mesh, rule: Rule | None) -> Iterator[Iterator[Mesh]]:
+    """The scores with their errors, then with smaller ones, and last with the largest of all.
 
     That heals a tear where creases coincide, and cells disagree by rounding at a common corner.
     """
+
+    def batches() -> Iterator[Mesh]:
+        return map(with_all_classes, scored_batches(whole, rule))
 
     def changed(share: float, least: Floats | float) -> Iterator[Mesh]:
         for mesh in batches():
