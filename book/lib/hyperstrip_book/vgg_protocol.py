@@ -54,7 +54,7 @@ GOAL, NEAR_ENOUGH = 0.852, 0.005
 #: From the linear probe: a first guess, and how accuracy falls with the logarithm of the divisor.
 _FIRST_DIVISOR, _PROBES_SLOPE = 6.0, -0.11
 #: The divisors that were tried, in order.
-TRIALS: tuple[float, ...] = (_FIRST_DIVISOR, 11.6)
+TRIALS: tuple[float, ...] = (_FIRST_DIVISOR, 11.6, 14.7)
 
 
 def trial(divisor: float) -> list[RunSpec]:
