@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -127,6 +128,8 @@ def test_your_own_network_takes_its_parameters_as_text(tmp_path):
 
 
 def test_retraining_xor_from_another_folder_supports_the_claim(tmp_path):
+    cones = shutil.ignore_patterns("cone_*", "parabolic-cone_*")  # only these are trained again
+    shutil.copytree(ROOT / "data/networks/xor", tmp_path / "runs/networks/xor", ignore=cones)
     notebook = run("xor", tmp_path, retrain="true", trials="8")
     assert quoted(notebook)["xor"] == "replicated"
     assert list(tmp_path.glob("runs/networks/xor/cone_*"))
