@@ -75,3 +75,4 @@ def test_each_stored_trial_is_the_one_that_the_rule_chose():
         records = find_records(BOOK_DATA / "runs", vgg_protocol.trial(divisor))
         accuracies[divisor] = np.mean([r.history[-1]["validation_accuracy"] for r in records])
         assert len(records) == 5
+    assert vgg_protocol.next_divisor(accuracies) == vgg_protocol.FITTED

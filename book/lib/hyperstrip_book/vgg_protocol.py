@@ -53,8 +53,9 @@ FEW_EPOCHS = 5
 GOAL, NEAR_ENOUGH = 0.852, 0.005
 #: From the linear probe: a first guess, and how accuracy falls with the logarithm of the divisor.
 _FIRST_DIVISOR, _PROBES_SLOPE = 6.0, -0.11
-#: The divisors that were tried, in order.
-TRIALS: tuple[float, ...] = (_FIRST_DIVISOR, 11.6, 14.7)
+#: The divisors that were tried, in order. The last came near enough, and so is the fitted one.
+TRIALS: tuple[float, ...] = (_FIRST_DIVISOR, 11.6, 14.7, 13.5)
+FITTED = TRIALS[-1]
 
 
 def trial(divisor: float) -> list[RunSpec]:
