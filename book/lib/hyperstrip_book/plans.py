@@ -112,6 +112,12 @@ def _contenders(seeds: Sequence[int], **settings: Any) -> list[RunSpec]:
     return grid("imagenette", CONTENDERS, [10], seeds, **settings)
 
 
+def vgg_study(divisor: float) -> list[RunSpec]:
+    """The tables and the controls of `vgg_protocol`, at one image scale."""
+    controls = runs_of_all(vgg_protocol.controls(divisor).values(), declared.FRESH_SEEDS)
+    return _distinct(vgg_protocol.tables(divisor) + controls)
+
+
 def book_plan(dataset: str) -> list[RunSpec]:
     """All the book's runs of the data set."""
     if dataset == "cifar10":
@@ -119,6 +125,7 @@ def book_plan(dataset: str) -> list[RunSpec]:
     else:
         specs = scale_series() + gain_series()
         specs += [spec for divisor in vgg_protocol.TRIALS for spec in vgg_protocol.trial(divisor)]
+        specs += vgg_study(vgg_protocol.FITTED)
         for kind, scale in FEATURES.items():
             specs += runs_of(declared.imagenette_family(kind), declared.FRESH_SEEDS)
             specs += grid(dataset, feature_scale=scale) + list(stand_ins(scale))
