@@ -60,10 +60,8 @@ def _picture(page: Path, link: re.Match[str]) -> str:
 def _add_caption(cell: Any, caption: str, page: Path) -> None:
     if cell.cell_type != "code":
         raise SphinxError(f"{page}: the caption “{caption}” must follow the cell that draws")
-    given, plain = (
-        cell.metadata.get("mystnb", {}),
-        re.sub(r"\[(.+?)\]\(\S+\)", r"\1", " ".join(caption.split())),
-    )
+    given = cell.metadata.get("mystnb", {})
+    plain = re.sub(r"\[(.+?)\]\(\S+\)", r"\1", " ".join(caption.split()))
     figure = given.get("figure", {}) | {"caption": caption}
     cell.metadata.mystnb = {"image": {"alt": plain}} | given | {"figure": figure}
 

@@ -41,12 +41,14 @@ def _contrasts(name: str) -> declared.Family:
 
 def leads(p: SimpleNamespace) -> dict[str, pd.DataFrame]:
     """For each cone, a row for each control that was run. Each is judged with no correction."""
+
+    def seeds_of(contrast: declared.Contrast) -> list[int]:
+        return p.seeds if next(iter(contrast)).dataset == "cifar10" else p.fresh_seeds
+
     found = {}
     for name in verdicts.CONES:
-        rows = []
-        for label, contrast in _contrasts(name).items():
-            seeds = p.seeds if next(iter(contrast)).dataset == "cifar10" else p.fresh_seeds
-            records = stored.load_records(plans.runs_of({label: contrast}, seeds), p)
-            rows.append(verdicts.judge({label: contrast}, records, seeds))
-        found[LABELS[name]] = pd.concat(rows)
+        rows = [({label: row}, seeds_of(row)) for label, row in _contrasts(name).items()]
+        specs = [spec for row, seeds in rows for spec in plans.runs_of(row, seeds)]
+        records = stored.load_records(specs, p)
+        found[LABELS[name]] = pd.concat(verdicts.judge(row, records, seeds) for row, seeds in rows)
     return found

@@ -66,10 +66,7 @@ PARAMETERS: dict[str, tuple[Converter, str]] = {
     "jobs": (_up_to(256), "runs at a time, each in a process of its own"),
     "widths": (_widths, "numbers of neurons"),
     "seeds": (parsing.wholes, "the seeds of the benchmark runs"),
-    "fresh_seeds": (
-        parsing.wholes,
-        "the seeds that confirm Imagenette's controls",
-    ),
+    "fresh_seeds": (parsing.wholes, "the seeds that confirm Imagenette's controls"),
     "epochs": (parsing.count, "epochs of each benchmark run"),
     "learning_rate": (parsing.positive, "Adam's, in each benchmark run"),
     "dropout": (parsing.share, "the share of the dense layer that training switches off"),
