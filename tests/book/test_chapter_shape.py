@@ -9,7 +9,7 @@ import sys
 import nbformat
 import numpy as np
 import pytest
-from chapters import CHAPTERS, ROOT, printed, read
+from chapters import CHAPTERS, ROOT, nbval, printed, read
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from hyperstrip_book import toy
@@ -83,8 +83,13 @@ def test_a_new_chapter_needs_only_the_steps_of_contributing(tmp_path):
     path.parent.mkdir()
     nbformat.write(notebook, path)
 
+    # As on a new machine, the kernels are yet to be compiled.
+    env = os.environ | {
+        "PYTHONPATH": str(tmp_path / "book/lib"),
+        "NUMBA_CACHE_DIR": str(tmp_path / "kernels"),
+    }
+
     def python(*arguments):
-        env = os.environ | {"PYTHONPATH": str(tmp_path / "book/lib")}
         command = [sys.executable, *arguments]
         return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
 
@@ -99,8 +104,8 @@ def test_a_new_chapter_needs_only_the_steps_of_contributing(tmp_path):
     assert "verdict replicated" in (site / "verdicts.html").read_text()
     assert (result := build("--builder", "latex")).returncode == 0, result.stdout + result.stderr
 
-    others = "--nbval", "--nbval-current-env", shutil.copy(CHAPTERS["reproduce"], tmp_path)
-    assert (result := python("-m", "pytest", *others)).returncode == 0, result.stdout
+    result = nbval(shutil.copy(CHAPTERS["reproduce"], tmp_path), env)
+    assert result.returncode == 0, result.stdout
 
     notebook = read(path)
     notebook.cells.insert(-2, new_markdown_cell("Some words between a figure and its caption."))

@@ -2,11 +2,10 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 
 import nbformat
 import pytest
-from chapters import CHAPTERS, ROOT, outputs, printed, quoted, read, run, shown
+from chapters import CHAPTERS, ROOT, nbval, outputs, printed, quoted, read, run, shown
 from matplotlib import pyplot as plt
 from papermill import PapermillExecutionError
 
@@ -148,8 +147,7 @@ def test_nbval_fails_on_a_changed_number(tmp_path):
     counts = next(o for o in outputs(notebook) if "linear regions;" in o.get("text", ""))
     counts.text = f"1{counts.text}"
     nbformat.write(notebook, tmp_path / "changed.ipynb")
-    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "changed.ipynb"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    result = nbval(tmp_path / "changed.ipynb")
     assert "Cell outputs differ" in result.stdout and " 1 failed" in result.stdout
 
 

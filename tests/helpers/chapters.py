@@ -1,5 +1,8 @@
 """Finding, running and reading the book's chapters."""
 
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import nbformat
@@ -38,3 +41,11 @@ def run(name, folder, **parameters):
     return papermill.execute_notebook(
         CHAPTERS[name], folder / "out.ipynb", parameters, cwd=folder, progress_bar=False
     )
+
+
+def nbval(path, env=None):
+    """Check a notebook outside the book as `make test` does, which leaves stderr uncompared."""
+    folder = Path(path).parent
+    shutil.copy(ROOT / "book/conftest.py", folder)
+    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", path]
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
