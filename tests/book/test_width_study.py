@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import itertools
 import json
 import re
 from dataclasses import replace
@@ -17,11 +18,12 @@ from torch import nn
 import hyperstrip as hs
 from hyperstrip.experiments import origins
 from hyperstrip.support.files import BOOK_DATA
-from hyperstrip_book import real_tables, width_protocol, width_second_round, width_training
+from hyperstrip_book import real_tables, width_protocol, width_training
 from hyperstrip_book.real_tables import RealTable, load_table
 from hyperstrip_book.width_protocol import Protocol
 
-SHORT = Protocol(widths=(1, 4), rates=(0.01, 0.1), batch_size=32, stops=(10, 40))
+SHORT = Protocol(widths=(1, 4), splits=range(5), rates=(0.01, 0.1), batch_size=32, stops=(10, 40))
+STORED = f"results/{SHORT.name}"
 WINE = RealTable.of(wine.X, wine.Y)
 
 
@@ -36,8 +38,8 @@ def published(tmp_path, monkeypatch):
 
 
 def test_a_stacked_network_trains_as_it_would_alone(device):
-    names = width_second_round.PROTOCOL.activations
-    protocol = replace(SHORT, activations=names, splits=(7, 3))
+    names = width_protocol.ACTIVATIONS
+    protocol = replace(SHORT, splits=(7, 3))
     tried = width_training.train_width(WINE, 4, protocol, str(device))
     for name in names:
         activation = nn.LeakyReLU(0.3) if name == "leaky-relu" else hs.activation(name)
@@ -84,26 +86,14 @@ def test_the_whole_protocol(published, tmp_path):
         width_training.load_widths(p, SHORT)
     asked = SimpleNamespace(**vars(p) | {"retrain": True}, download=True, device="cpu", jobs=1)
     runs = width_training.load_widths(asked, SHORT)
-    assert runs.equals(width_training.load_widths(p)) and len(runs) == 2 * 7 * 5
-    notes_by_table = json.loads((tmp_path / "results/widths.json").read_text())
+    assert runs.equals(width_training.load_widths(p)) and len(runs) == 2 * 8 * 5
+    notes_by_table = json.loads((tmp_path / f"{STORED}.json").read_text())
     assert notes_by_table == {"wine": origins.provenance(torch.device("cpu"))}
     assert runs.query("width == 4")["test_accuracy"].mean() > 0.9
     assert width_protocol.nonlinear_gain(runs)["wine"] < width_protocol.NONLINEAR
     pair = "cone", "relu"
-    assert width_protocol.widths_needed(runs, pair).loc["wine"].tolist() == [4, 4]
     judged = width_protocol.judge({pair: width_protocol.width_ratios(runs, pair)})
     assert judged["outcome"].tolist() == ["pending"]
-
-
-def test_the_needed_width_is_the_first_near_the_lower_best():
-    curves = {"cone": [0.5, 0.89, 0.95], "relu": [0.5, 0.88, 0.9]}
-    runs = pd.DataFrame(
-        {"table": "a", "activation": name, "width": width, "test_accuracy": accuracy}
-        for name, curve in curves.items()
-        for width, accuracy in zip((1, 2, 8), curve, strict=True)
-    )
-    assert width_protocol.width_ratios(runs, ("cone", "relu")).to_dict() == {"a": -2}
-    assert width_protocol.accuracy_gaps(runs, ("cone", "relu"))["a"] == pytest.approx(0.02)
 
 
 def test_a_table_is_checked_by_its_sum(published, tmp_path):
@@ -119,6 +109,16 @@ def test_a_table_is_checked_by_its_sum(published, tmp_path):
 
 
 def test_each_stored_table_names_the_code_and_machine_that_trained_it():
-    notes_by_table = json.loads((BOOK_DATA / "results/widths.json").read_text())
-    assert set(notes_by_table) == set(pd.read_csv(BOOK_DATA / "results/widths.csv")["table"])
+    notes_by_table = json.loads((BOOK_DATA / f"{STORED}.json").read_text())
+    assert set(notes_by_table) == set(pd.read_csv(BOOK_DATA / f"{STORED}.csv")["table"])
     assert all(re.fullmatch("[0-9a-f]{12}", origin["commit"]) for origin in notes_by_table.values())
+
+
+def test_the_stored_runs_follow_the_protocol_and_its_rule_for_the_rates():
+    runs, protocol = pd.read_csv(BOOK_DATA / f"{STORED}.csv"), width_protocol.PROTOCOL
+    cells = real_tables.SUMS, protocol.widths, protocol.activations, protocol.splits
+    found = runs.set_index(["table", "width", "activation", "split"]).index
+    assert sorted(found) == sorted(itertools.product(*cells))
+    assert set(runs["rate"]) == set(protocol.rates)
+    is_nonlinear = width_protocol.nonlinear_gain(runs) >= width_protocol.NONLINEAR
+    assert not width_protocol.crowded_ends(runs[runs["table"].map(is_nonlinear)], protocol.rates)

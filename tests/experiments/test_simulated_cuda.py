@@ -201,4 +201,5 @@ width_training.load_widths(p, width_protocol.Protocol(widths=(2,), splits=[0], s
 print(os.getpid())
 """)
     assert len(simulation.contexts) == 1 and caller.strip() not in simulation.contexts
-    assert "simulated card" in (simulation.folder / "runs/results/widths.json").read_text()
+    (notes,) = simulation.folder.glob("runs/results/*.json")
+    assert "simulated card" in notes.read_text()

@@ -168,19 +168,20 @@ def plot_widths(runs: pd.DataFrame, is_nonlinear: pd.Series) -> None:
     axes[0].figure.supylabel("test accuracy (%)", size=11)
 
 
-def plot_ratios(logarithms: Mapping[str, pd.Series], judged: pd.DataFrame, ax: Axes) -> None:
-    """Each table's ratio of widths as a dot, over the interval of their mean."""
+def plot_ratios(logarithms: Mapping[str, pd.Series], judged: pd.DataFrame) -> None:
+    """A figure of each table's ratio of widths as a dot, over the interval of their mean."""
+    (ax,) = panels(height=1 + 0.42 * len(logarithms))
     for place, (name, values) in enumerate(logarithms.items()):
-        stacked = values.groupby(values.round(6)).cumcount()
-        ax.scatter(2**values, place - 0.05 - 0.08 * stacked, 14, color=GREY, alpha=0.8, linewidth=0)
+        ax.scatter(2**values, [place - 0.1] * len(values), 16, color=GREY, alpha=0.7, linewidth=0)
         mean, low, high = 2 ** judged.loc[name, ["difference", "low", "high"]].astype(float)
         ax.hlines(place + 0.18, low, high, INK, linewidth=2)
         ax.scatter(mean, place + 0.18, color=INK, marker="|")
     ax.axvline(1, color=INK, linewidth=0.8, zorder=0)
     ax.set_xscale("log", base=2)
-    reach = max([2, *(abs(value) for values in logarithms.values() for value in values)]) + 0.3
-    ax.set_xlim(2**-reach, 2**reach)
+    shown = [-1, 1, *(value for values in logarithms.values() for value in values)]
+    ax.set_xlim(2 ** (min(shown) - 0.3), 2 ** (max(shown) + 0.3))
     ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}" if x >= 1 else f"1/{1 / x:g}")
     names = [name.replace(" against", "\nagainst") for name in logarithms]
     ax.set_yticks(range(len(names)), names, size=9)
     ax.set(ylim=(len(names) - 0.5, -0.8), xlabel="ratio of widths; below 1, the first needs fewer")
+    finish()

@@ -166,3 +166,18 @@ def mean_interval(values: Iterable[float], form: str = ",.0f") -> str:
         return format(sample[0], form) if len(sample) else "none"
     low, high = stats.ttest_1samp(sample, 0).confidence_interval(1 - _LEVEL)
     return f"{sample.mean():{form}} ({low:{form}} to {high:{form}})".replace("-", "−")
+
+
+def ratios(judged: pd.DataFrame) -> Table:
+    """The tests of `width_protocol.judge_claims`."""
+    words = {"lower": "fewer", "higher": "more", "pending": NOT_TESTED}
+    rows = (
+        {
+            "comparison": name,
+            "ratio of widths": ratio(row),
+            "neurons": words.get(row["outcome"], row["outcome"]),
+            "saving that we could detect": row["detectable"],
+        }
+        for name, row in judged.iterrows()
+    )
+    return table(rows, {"saving that we could detect": ".0%"})

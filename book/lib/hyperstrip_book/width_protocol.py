@@ -1,14 +1,25 @@
 """Do real tables need fewer strips than half-spaces? The protocol, fixed before any of its runs.
 
-Each table is split five times into 60% for training, 20% for validation and 20% for the test. Its
-columns are standardised on the training rows. A network has one hidden layer and no dropout. On one
-split, all networks of a width start from the same Glorot weights and zero biases, and all see the
-same batches. Adam's rate falls to zero along a cosine. For each split, the rate and the step at
-which to stop are those with the best validation accuracy, and then loss. No run is left out.
+It is a second round. The book's page of Deviations says what we had seen of the first.
 
-A table counts as nonlinear by `nonlinear_gain`, which reads validation data alone. The verdicts
-rest on those tables, and on `width_ratios`. The table is the unit: each comparison gets a t-test of
-its log ratios, at 5% after Holm's correction within its claim. `accuracy_gaps` gets no verdict.
+The training. Each table is split ten times into 60% for training, 20% for validation and 20% for
+the test. Its columns are standardised on the training rows. A network has one hidden layer and no
+dropout. On one split, all networks of a width start from the same Glorot weights and zero biases,
+and all see the same batches. Adam's rate falls to zero along a cosine. For each split, the rate and
+the step at which to stop are those with the best validation accuracy, and then loss. No run is left
+out.
+
+The rates. While `crowded_ends` names an end on the nonlinear tables, every activation is also
+offered a rate about three times beyond it, and validation chooses again among all that were tried.
+
+The measure is `width_ratios`. It counts only if the interval of its CONTROL lies wholly above
+CONTROL_FLOOR; otherwise no verdict is given. `accuracy_gaps` gets no verdict.
+
+The tests. A table counts as nonlinear by `nonlinear_gain`, which reads validation data alone.
+CLAIMS are judged on those tables. The table is the unit: each comparison gets a t-test of its log
+ratios, at 5% after Holm's correction within its claim. HYPOTHESES are judged likewise on
+LARGE_TABLES: a saving there is the strip's only if Cone also needs fewer neurons than the leak. An
+undecided comparison is reported with its `detectable_saving`.
 """
 
 from collections.abc import Sequence
@@ -16,37 +27,50 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from statsmodels.stats.power import TTestPower
 
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
 
-ACTIVATIONS = ("relu", "cone", "parabolic-cone", "abs", "identity", "tanh", "sigmoid")
+_CONES = ("cone", "parabolic-cone")
+ACTIVATIONS = ("relu", *_CONES, "abs", "identity", "tanh", "sigmoid", "leaky-relu")
+#: The leak is a control that has negative values and no strip.
 OPTIONS = {"leaky-relu": {"slope": 0.3}}
 
 
 @dataclass(frozen=True)
 class Protocol:
-    name: str = "widths"  # of the files that hold its runs
+    name: str = "widths_second_round"  # of the files that hold its runs
     activations: tuple[str, ...] = ACTIVATIONS
     widths: tuple[int, ...] = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-    rates: tuple[float, ...] = (3e-3, 1e-2, 3e-2, 1e-1)
-    splits: Sequence[int] = range(5)  # their seeds
+    #: The rule for crowded ends added the last two.
+    rates: tuple[float, ...] = (3e-3, 1e-2, 3e-2, 1e-1, 3e-1, 1.0, 3.0, 10.0, 30.0)
+    splits: Sequence[int] = range(1000, 1010)  # their seeds
     batch_size: int = 128
     #: The steps after which a run may stop. The last is its length.
     stops: tuple[int, ...] = (25, 50, 100, 200, 400, 800, 1400, 2000)
 
 
 PROTOCOL = Protocol()
-#: In accuracy: the gain that makes a table nonlinear, and how near to the best a width must come.
-NONLINEAR, NEAR = 0.02, 0.01
+#: The gain in accuracy that makes a table nonlinear.
+NONLINEAR = 0.02
+#: The share of an activation's runs that may choose the lowest rate, or the highest.
+FEW = 0.1
+_LEVELS = 20
+
 Pair = tuple[str, str]
-_CONES = ("cone", "parabolic-cone")
+CONTROL, CONTROL_FLOOR = ("identity", "relu"), 4
+_LEAK: list[Pair] = [("leaky-relu", "relu"), ("cone", "leaky-relu")]
 #: Each claims that the first of a pair needs fewer neurons. Abs can represent what Cone can.
 CLAIMS: dict[str, list[Pair]] = {
     "half-spaces": [(cone, "relu") for cone in _CONES],
     "sigmoids": [(cone, other) for cone in _CONES for other in ("tanh", "sigmoid")],
     "controls": [("abs", "relu"), ("cone", "abs")],
+    "leak": _LEAK,
 }
+HYPOTHESES: dict[str, list[Pair]] = {"large tables": [("cone", "relu")], "their leak": _LEAK}
+#: The first round's nonlinear tables of over 5,000 rows.
+LARGE_TABLES = ("ann_thyroid", "letter", "magic", "pendigits", "phoneme", "satimage", "shuttle")
 
 
 def nonlinear_gain(runs: pd.DataFrame) -> pd.Series:
@@ -56,33 +80,79 @@ def nonlinear_gain(runs: pd.DataFrame) -> pd.Series:
     return means.drop(columns="identity").mean(axis=1) - means["identity"]
 
 
+def end_shares(runs: pd.DataFrame, rates: Sequence[float]) -> pd.DataFrame:
+    """For each activation, the shares of its runs that chose the lowest rate and the highest.
+
+    The identity is left out: it has one best fit, which any of the rates finds.
+    """
+    runs = runs[runs["activation"] != "identity"]
+    chose = pd.DataFrame({end: runs["rate"] == end for end in (min(rates), max(rates))})
+    return chose.groupby(runs["activation"]).mean()
+
+
+def crowded_ends(runs: pd.DataFrame, rates: Sequence[float]) -> list[float]:
+    """Which of the lowest and the highest rate more than FEW of an activation's runs chose."""
+    greatest = end_shares(runs, rates).max()
+    return list(greatest.index[greatest > FEW])
+
+
 def _mean_accuracies(runs: pd.DataFrame) -> pd.DataFrame:
     return runs.pivot_table("test_accuracy", ["table", "width"], "activation")
 
 
-def widths_needed(runs: pd.DataFrame, pair: Pair) -> pd.DataFrame:
-    """For each table, the least width at which each of the two comes NEAR a best that both reach.
-
-    That is the lower of their two best mean test accuracies.
-    """
-    means = _mean_accuracies(runs)[list(pair)]
-    goal = means.groupby("table").transform("max").min(axis=1) - NEAR
-    reached = means.sub(goal, axis=0).round(9) >= 0
-    return reached.groupby("table").idxmax().map(lambda key: key[1])
-
-
 def width_ratios(runs: pd.DataFrame, pair: Pair) -> pd.Series:
-    """For each table, the binary logarithm of the first's needed width over the second's."""
-    return np.log2(widths_needed(runs, pair)) @ np.array([1, -1])
+    """For each table, the mean binary logarithm of the first's needed width over the second's.
+
+    The mean is over evenly spaced levels of accuracy, between the linear classifier's best and the
+    second's. A table on which the second never beats the linear classifier has no ratio.
+    """
+    means = _mean_accuracies(runs)
+    ratios = {}
+    for table in means.index.unique("table"):
+        curves = means.loc[table]
+        linear, best = curves["identity"].max(), curves[pair[1]].max()
+        if best > linear:
+            levels = np.linspace(linear, best, _LEVELS + 2)[1:-1]
+            first, second = (_widths_needed(curves[name], levels) for name in pair)
+            ratios[table] = np.log2(first / second).mean()
+    return pd.Series(ratios, dtype=float)
+
+
+def _widths_needed(accuracies: pd.Series, levels: np.ndarray) -> np.ndarray:
+    """The least width that reaches each level. If none does, twice the greatest stands in."""
+    widths = np.append(accuracies.index, 2 * accuracies.index.max())
+    return widths[np.searchsorted(accuracies.cummax(), levels)]
+
+
+def detectable_saving(ratios: pd.Series, comparisons: int) -> float:
+    """The share of neurons saved that the test finds four times in five, at the tables' spread."""
+    if len(ratios) < statistics.RUNS_NEEDED:
+        return np.nan
+    effect = TTestPower().solve_power(nobs=len(ratios), alpha=0.05 / comparisons, power=0.8)
+    return float(1 - 2 ** -(effect * ratios.std()))
 
 
 def accuracy_gaps(runs: pd.DataFrame, pair: Pair) -> pd.Series:
     """For each table, the first's accuracy less the second's, averaged over the widths."""
-    return _mean_accuracies(runs)[list(pair)].groupby("table").mean() @ np.array([1, -1])
+    means = _mean_accuracies(runs).reindex(columns=list(pair))
+    return means.groupby("table").mean() @ np.array([1, -1])
 
 
 def name_of(pair: Pair) -> str:
     return " against ".join(LABELS[name] for name in pair)
+
+
+def judge_claims(
+    runs: pd.DataFrame, claims: dict[str, list[Pair]], complete: bool
+) -> tuple[dict[str, pd.Series], pd.DataFrame]:
+    """Each comparison's `width_ratios`, and its test, with its claim and its detectable saving."""
+    ratios, judged = {}, []
+    for claim, pairs in claims.items():
+        by_pair = {pair: width_ratios(runs, pair) for pair in pairs}
+        savings = [detectable_saving(values, len(pairs)) for values in by_pair.values()]
+        judged.append(judge(by_pair, complete).assign(claim=claim, detectable=savings))
+        ratios |= {name_of(pair): values for pair, values in by_pair.items()}
+    return ratios, pd.concat(judged)
 
 
 def judge(by_pair: dict[Pair, Sequence[float]], complete: bool = True) -> pd.DataFrame:
