@@ -31,7 +31,8 @@ def data_dir(tmp_path_factory):
     for name, count in {"train": 400, "val": 100}.items():
         labels = tensors[f"{name}_labels"] = torch.arange(count) % 10
         tensors[name] = torch.randn(count, 16, generator=generator) + 3 * torch.eye(16)[labels]
-    write_atomically(cache_path(folder, "resnet18"), safetensors.torch.save(tensors))
+    for backbone, image_scale in [("resnet18", 1), ("vgg16", 1), ("vgg16", 1 / 13.5)]:
+        write_atomically(cache_path(folder, backbone, image_scale), safetensors.torch.save(tensors))
     return folder
 
 

@@ -48,7 +48,9 @@ def test_the_stored_records_open_and_are_the_books_whole_plan(dataset):
 def test_the_readmes_numbers_are_the_chapters():
     findings = (ROOT / "README.md").read_text().split("## Findings")[1].split("##")[0]
     tables, controls = (quoted(read(CHAPTERS[name])) for name in ("cifar10", "when_to_try_cone"))
-    expected = [tables["cone"], controls["bare"], controls["parabolic_bare"]]
+    vgg = quoted(read(CHAPTERS["imagenette"]))
+    expected = [tables["cone"], vgg["cone"], vgg["papers_cone"]]
+    expected += [controls["bare"], controls["parabolic_bare"]]
     assert re.findall(r"\d+\.\d", findings) == expected
 
 
@@ -137,8 +139,8 @@ def test_retraining_xor_from_another_folder_supports_the_claim(tmp_path):
 def test_retraining_a_table_chapter_uses_only_the_new_runs(tmp_path, data_dir):
     settings = {"widths": "10", "seeds": "[0, 1]", "epochs": 2, "data_dir": str(data_dir)}
     notebook = run("imagenette", tmp_path, retrain=True, **settings)
-    assert "small features: 8 of 8 runs" in printed(notebook)
-    assert quoted(notebook)["clean_verdict"] == "not tested"
+    assert "shrunk: 8 of 8 runs" in printed(notebook)
+    assert quoted(notebook)["ordinary"] == quoted(notebook)["resnet"] == "not tested"
     assert len(list(tmp_path.glob("runs/imagenette/*.json"))) == 16
 
 

@@ -1,4 +1,4 @@
-"""The rules of the two studies whose runs are still owed, on cases with a known answer."""
+"""The rules of the studies on the VGG and on real tables, on cases with a known answer."""
 
 import math
 
@@ -10,7 +10,6 @@ from scipy import stats
 from hyperstrip.experiments.records import find_records
 from hyperstrip.support.files import BOOK_DATA
 from hyperstrip_book import vgg_protocol, width_protocol
-from hyperstrip_book import width_second_round as second_round
 
 
 def runs_with(**curves):
@@ -32,29 +31,30 @@ def runs_with(**curves):
 )
 def test_a_curve_that_is_shifted_by_a_doubling_has_that_ratio(cone, log_ratio):
     runs = runs_with(identity=[0.5] * 4, relu=[0.5, 0.6, 0.7, 0.9], cone=cone)
-    assert second_round.width_ratios(runs, ("cone", "relu")).to_dict() == {"a": log_ratio}
+    assert width_protocol.width_ratios(runs, ("cone", "relu")).to_dict() == {"a": log_ratio}
 
 
 def test_a_table_that_a_linear_classifier_fits_has_no_ratio():
     runs = runs_with(identity=[0.9] * 4, relu=[0.5, 0.6, 0.7, 0.9])
-    assert second_round.width_ratios(runs, second_round.CONTROL).empty
+    assert width_protocol.width_ratios(runs, width_protocol.CONTROL).empty
 
 
-def test_the_first_rounds_runs_pass_the_control_and_crowd_the_highest_rate():
-    runs = pd.read_csv(BOOK_DATA / "results/widths.csv")
-    runs = runs[runs["table"].map(width_protocol.nonlinear_gain(runs) >= width_protocol.NONLINEAR)]
-    ratios = second_round.width_ratios(runs, second_round.CONTROL)
-    low = width_protocol.judge({second_round.CONTROL: ratios})["low"].item()
-    assert 2**low > second_round.CONTROL_FLOOR
-    assert second_round.crowded_ends(runs, width_protocol.PROTOCOL.rates) == [0.1]
-    assert set(second_round.LARGE_TABLES) <= set(runs["table"])
-    assert not set(second_round.PROTOCOL.splits) & set(runs["split"])
+def test_the_gap_in_accuracy_is_the_mean_over_the_widths():
+    runs = runs_with(cone=[0.5, 0.6, 0.8, 0.9], relu=[0.5, 0.6, 0.7, 0.8])
+    assert width_protocol.accuracy_gaps(runs, ("cone", "relu"))["a"] == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize(("at_the_top", "crowded"), [(1, []), (2, [3])])
+def test_an_end_is_crowded_if_over_a_tenth_of_one_activations_runs_choose_it(at_the_top, crowded):
+    chosen = {"cone": [3] * at_the_top + [2] * (10 - at_the_top), "relu": [2] * 90, "identity": [1]}
+    runs = pd.DataFrame({"activation": name, "rate": r} for name in chosen for r in chosen[name])
+    assert width_protocol.crowded_ends(runs, (1, 2, 3)) == crowded
 
 
 def test_the_detectable_saving_is_found_four_times_in_five():
     random = np.random.default_rng(0)
     ratios = pd.Series(random.normal(0, 0.5, 12))
-    saving = second_round.detectable_saving(ratios, comparisons=2)
+    saving = width_protocol.detectable_saving(ratios, comparisons=2)
     studies = random.normal(math.log2(1 - saving), ratios.std(), (12, 4000))
     assert (stats.ttest_1samp(studies, 0).pvalue < 0.025).mean() == pytest.approx(0.8, abs=0.02)
 
@@ -76,3 +76,26 @@ def test_each_stored_trial_is_the_one_that_the_rule_chose():
         accuracies[divisor] = np.mean([r.history[-1]["validation_accuracy"] for r in records])
         assert len(records) == 5
     assert vgg_protocol.next_divisor(accuracies) == vgg_protocol.FITTED
+
+
+@pytest.mark.parametrize(
+    ("runs", "mean", "std", "expected"),
+    [
+        (15, 0.809, 0.005, ["met", "met"]),
+        (15, 0.812, 0.005, ["open", "met"]),
+        (15, 0.83, 0.005, ["missed", "met"]),
+        (15, 0.77, 0.005, ["missed", "met"]),
+        # F(14, 4) has 2.5% of its mass below 0.257, and 2.5% above 8.68.
+        (15, 0.8, 0.005 * 0.25**0.5, ["met", "missed"]),
+        (15, 0.8, 0.005 * 0.27**0.5, ["met", "met"]),
+        (15, 0.8, 0.005 * 8.6**0.5, ["met", "met"]),
+        (15, 0.8, 0.005 * 8.8**0.5, ["met", "missed"]),
+        (2, 0.8, 0.005, ["not tested", "not tested"]),
+    ],
+)
+def test_a_prediction_is_read_as_declared(runs, mean, std, expected):
+    index = pd.MultiIndex.from_tuples([(10, "cone"), vgg_protocol.FITTED_ROW])
+    ours = pd.DataFrame({"runs": runs, "mean": mean, "std": std}, index)
+    theirs = pd.DataFrame({"runs": 5, "mean": 0.8, "std": 0.005}, index)
+    rows = vgg_protocol.predictions(ours, theirs)
+    assert rows[["mean", "deviation"]].to_numpy().tolist() == [expected]

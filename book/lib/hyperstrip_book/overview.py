@@ -8,7 +8,7 @@ import pandas as pd
 
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip_book import declared, plans, stored, verdicts
+from hyperstrip_book import declared, plans, stored, verdicts, vgg_protocol
 
 
 def _contrasts(name: str) -> declared.Family:
@@ -22,6 +22,7 @@ def _contrasts(name: str) -> declared.Family:
 
     slope = 1 if name == "cone" else 2
     clean, small = map(declared.imagenette_family, declared.FEATURES)
+    ordinary, shrunk = (vgg_protocol.controls(d)["leads"] for d in (1, vgg_protocol.FITTED))
     pair = f"{LABELS[name]} − ReLU"
     family = {
         "CIFAR-10": lead(),
@@ -31,10 +32,12 @@ def _contrasts(name: str) -> declared.Family:
         "… over a linear layer": lead("identity"),
         "… over a linear layer, with the cone's slope": lead("identity", gain=slope),
         "… in every layer, with 64 neurons": lead(width=64, trunk_activation=name),
-        "Imagenette": clean[pair],
+        "Imagenette, on a VGG": ordinary[pair],
+        "… with images shrunk": shrunk[pair],
+        "Imagenette, on a ResNet": clean[pair],
         "… with rates tuned": clean.get(f"{pair}, at tuned rates"),
-        "… with inputs shrunk": small[pair],
-        "… with inputs shrunk, and rates tuned": small.get(f"{pair}, at tuned rates"),
+        "… with features shrunk": small[pair],
+        "… with features shrunk, and rates tuned": small.get(f"{pair}, at tuned rates"),
     }
     return {label: contrast for label, contrast in family.items() if contrast}
 

@@ -42,9 +42,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
+from scipy import stats
+
 from hyperstrip.activations import LABELS
+from hyperstrip.experiments import statistics
+from hyperstrip.experiments.records import Record
 from hyperstrip.experiments.spec import RunSpec, grid
-from hyperstrip_book.declared import FRESH_SEEDS, Family
+from hyperstrip_book.declared import FRESH_SEEDS, MARGIN, Family
+from hyperstrip_book.tables import NOT_TESTED
 from hyperstrip_book.verdicts import CONES
 
 SETTINGS: dict[str, Any] = {"backbone": "vgg16", "batch_size": 16, "dropout": 0}
@@ -56,6 +63,10 @@ _FIRST_DIVISOR, _PROBES_SLOPE = 6.0, -0.11
 #: The divisors that were tried, in order. The last came near enough, and so is the fitted one.
 TRIALS: tuple[float, ...] = (_FIRST_DIVISOR, 11.6, 14.7, 13.5)
 FITTED = TRIALS[-1]
+#: The row that the fit used, by its width and activation.
+FITTED_ROW = 64, "relu"
+#: The two kinds of images, and their divisors.
+DIVISORS = {"shrunk": FITTED, "ordinary": 1}
 
 
 def trial(divisor: float) -> list[RunSpec]:
@@ -83,6 +94,34 @@ def next_divisor(accuracies: Mapping[float, float]) -> float:
 
 def tables(divisor: float) -> list[RunSpec]:
     return grid("imagenette", seeds=FRESH_SEEDS, image_scale=1 / divisor, **SETTINGS)
+
+
+def predictions(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
+    """Our mean less the paper's, and whether the `mean` and the `deviation` are met.
+
+    Both are in the shape of `Results.table`. Each row that the paper has gets one, but the fitted.
+    """
+    theirs = theirs.dropna().drop(FITTED_ROW, errors="ignore")
+    ours = ours.reindex(theirs.index)
+    both = pd.concat({"ours": ours, "paper": theirs})
+    pairs = {str(key): (("ours", *key), ("paper", *key)) for key in theirs.index}
+    rows = statistics.compare(both, pairs).set_axis(theirs.index)
+    untested = rows["outcome"] == "pending"
+    near = rows["difference"].abs() <= MARGIN
+    far = (rows["low"] > MARGIN) | (rows["high"] < -MARGIN)
+    share_below = stats.f.cdf(
+        (ours["std"] / theirs["std"]) ** 2, ours["runs"] - 1, theirs["runs"] - 1
+    )
+    alike = (share_below >= 0.025) & (share_below <= 0.975)
+    return rows.assign(
+        mean=np.select([untested, near, far], [NOT_TESTED, "met", "missed"], "open"),
+        deviation=np.select([untested, alike], [NOT_TESTED, "met"], "missed"),
+    )
+
+
+def early_accuracy(record: Record) -> float:
+    """The test accuracy after FEW_EPOCHS, or where a diverged run stopped."""
+    return record.history[:FEW_EPOCHS][-1]["test_accuracy"]
 
 
 def controls(divisor: float) -> dict[str, Family]:
