@@ -139,7 +139,7 @@ def test_retraining_xor_from_another_folder_supports_the_claim(tmp_path):
 def test_retraining_a_table_chapter_uses_only_the_new_runs(tmp_path, data_dir):
     settings = {"widths": "10", "seeds": "[0, 1]", "epochs": 2, "data_dir": str(data_dir)}
     notebook = run("imagenette", tmp_path, retrain=True, **settings)
-    assert "shrunk: 8 of 8 runs" in printed(notebook)
+    assert "faint: 8 of 8 runs" in printed(notebook)
     assert quoted(notebook)["ordinary"] == quoted(notebook)["resnet"] == "not tested"
     assert len(list(tmp_path.glob("runs/imagenette/*.json"))) == 16
 

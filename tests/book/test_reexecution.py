@@ -18,7 +18,7 @@ OTHERS = {
     "xor": ({"trials": 1}, ["xor"]),
     "two_strips": ({"trials": 1, "first_seed": 3}, ["four_needed"]),
     "cifar10": ({"runs_dir": "."}, ["accurate", "faster", "fewer"]),
-    "imagenette": ({"widths": 10, "seeds": 5}, ["shrunk", "ordinary", "shrunk_fewer"]),
+    "imagenette": ({"widths": 10, "seeds": 5}, ["faint", "ordinary", "faint_fewer"]),
     "why_cone_wins": ({"seeds": 0}, ["by_the_strip"]),
     "imagenette_controls": ({"seeds": 0, "fresh_seeds": 5}, ["small_verdict"]),
     "when_to_try_cone": ({"seeds": 0, "fresh_seeds": 5}, []),
@@ -71,7 +71,7 @@ def test_the_books_runs_without_dropout_come_at_once(tmp_path):
 def test_the_changelogs_step_gives_the_resnets_tables_at_once(tmp_path):
     step = re.search(r"`(-p backbone resnet18 .+?)`", (ROOT / "CHANGELOG.md").read_text())[1]
     notebook = run("imagenette", tmp_path, **dict(re.findall(r"-p (\S+) (\S+)", step)))
-    assert "shrunk: 60 of 60 runs" in printed(notebook) and not list(tmp_path.glob("runs"))
+    assert "faint: 60 of 60 runs" in printed(notebook) and not list(tmp_path.glob("runs"))
     assert quoted(notebook)["ordinary"] == quoted(read(CHAPTERS["imagenette"]))["resnet"]
 
 

@@ -22,7 +22,7 @@ def _contrasts(name: str) -> declared.Family:
 
     slope = 1 if name == "cone" else 2
     clean, small = map(declared.imagenette_family, declared.FEATURES)
-    ordinary, shrunk = (vgg_protocol.controls(d)["leads"] for d in (1, vgg_protocol.FITTED))
+    ordinary, faint = (vgg_protocol.controls(d)["leads"] for d in (1, vgg_protocol.FITTED))
     pair = f"{LABELS[name]} − ReLU"
     family = {
         "CIFAR-10": lead(),
@@ -33,11 +33,11 @@ def _contrasts(name: str) -> declared.Family:
         "… over a linear layer, with the cone's slope": lead("identity", gain=slope),
         "… in every layer, with 64 neurons": lead(width=64, trunk_activation=name),
         "Imagenette, on a VGG": ordinary[pair],
-        "… with images shrunk": shrunk[pair],
+        "… with faint images": faint[pair],
         "Imagenette, on a ResNet": clean[pair],
         "… with rates tuned": clean.get(f"{pair}, at tuned rates"),
-        "… with features shrunk": small[pair],
-        "… with features shrunk, and rates tuned": small.get(f"{pair}, at tuned rates"),
+        "… with small features": small[pair],
+        "… with small features, and rates tuned": small.get(f"{pair}, at tuned rates"),
     }
     return {label: contrast for label, contrast in family.items() if contrast}
 

@@ -66,7 +66,7 @@ FITTED = TRIALS[-1]
 #: The row that the fit used, by its width and activation.
 FITTED_ROW = 64, "relu"
 #: The two kinds of images, and their divisors.
-DIVISORS = {"shrunk": FITTED, "ordinary": 1}
+DIVISORS = {"faint": FITTED, "ordinary": 1}
 
 
 def trial(divisor: float) -> list[RunSpec]:
