@@ -146,7 +146,8 @@ def judge_claims(
     runs: pd.DataFrame, claims: dict[str, list[Pair]], complete: bool
 ) -> tuple[dict[str, pd.Series], pd.DataFrame]:
     """Each comparison's `width_ratios`, and its test, with its claim and its detectable saving."""
-    ratios, judged = {}, []
+    ratios: dict[str, pd.Series] = {}
+    judged = []
     for claim, pairs in claims.items():
         by_pair = {pair: width_ratios(runs, pair) for pair in pairs}
         savings = [detectable_saving(values, len(pairs)) for values in by_pair.values()]
