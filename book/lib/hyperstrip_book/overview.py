@@ -22,7 +22,7 @@ def _contrasts(name: str) -> declared.Family:
 
     slope = 1 if name == "cone" else 2
     clean, small = map(declared.imagenette_family, declared.FEATURES)
-    ordinary, faint = (vgg_protocol.controls(d)["leads"] for d in (1, vgg_protocol.FITTED))
+    faint, ordinary = (vgg_protocol.controls(d)["leads"] for d in vgg_protocol.DIVISORS.values())
     pair = f"{LABELS[name]} − ReLU"
     family = {
         "CIFAR-10": lead(),

@@ -125,7 +125,7 @@ def book_plan(dataset: str) -> list[RunSpec]:
     else:
         specs = scale_series() + gain_series()
         specs += [spec for divisor in vgg_protocol.TRIALS for spec in vgg_protocol.trial(divisor)]
-        specs += vgg_study(vgg_protocol.FITTED) + vgg_study(1)
+        specs += [spec for divisor in vgg_protocol.DIVISORS.values() for spec in vgg_study(divisor)]
         for kind, scale in FEATURES.items():
             specs += runs_of(declared.imagenette_family(kind), declared.FRESH_SEEDS)
             specs += grid(dataset, feature_scale=scale) + list(stand_ins(scale))

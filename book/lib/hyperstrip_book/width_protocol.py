@@ -31,9 +31,9 @@ from statsmodels.stats.power import TTestPower
 
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
+from hyperstrip_book.verdicts import CONES
 
-_CONES = ("cone", "parabolic-cone")
-ACTIVATIONS = ("relu", *_CONES, "abs", "identity", "tanh", "sigmoid", "leaky-relu")
+ACTIVATIONS = ("relu", *CONES, "abs", "identity", "tanh", "sigmoid", "leaky-relu")
 #: The leak is a control that has negative values and no strip.
 OPTIONS = {"leaky-relu": {"slope": 0.3}}
 
@@ -63,8 +63,8 @@ CONTROL, CONTROL_FLOOR = ("identity", "relu"), 4
 _LEAK: list[Pair] = [("leaky-relu", "relu"), ("cone", "leaky-relu")]
 #: Each claims that the first of a pair needs fewer neurons. Abs can represent what Cone can.
 CLAIMS: dict[str, list[Pair]] = {
-    "half-spaces": [(cone, "relu") for cone in _CONES],
-    "sigmoids": [(cone, other) for cone in _CONES for other in ("tanh", "sigmoid")],
+    "half-spaces": [(cone, "relu") for cone in CONES],
+    "sigmoids": [(cone, other) for cone in CONES for other in ("tanh", "sigmoid")],
     "controls": [("abs", "relu"), ("cone", "abs")],
     "leak": _LEAK,
 }
