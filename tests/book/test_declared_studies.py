@@ -1,4 +1,4 @@
-"""The rules of the studies on the VGG and on real tables, on cases with a known answer."""
+"""The rules of the declared studies, on cases with a known answer."""
 
 import math
 
@@ -9,7 +9,7 @@ from scipy import stats
 
 from hyperstrip.experiments.records import find_records
 from hyperstrip.support.files import BOOK_DATA
-from hyperstrip_book import vgg_protocol, width_protocol
+from hyperstrip_book import declared, verdicts, vgg_protocol, width_protocol
 
 
 def runs_with(**curves):
@@ -99,3 +99,25 @@ def test_a_prediction_is_read_as_declared(runs, mean, std, expected):
     theirs = pd.DataFrame({"runs": 5, "mean": 0.8, "std": 0.005}, index)
     rows = vgg_protocol.predictions(ours, theirs)
     assert rows[["mean", "deviation"]].to_numpy().tolist() == [expected]
+
+
+@pytest.mark.parametrize(
+    ("slow_cone", "fast_cone", "expected"),
+    [  # Each holds the outcomes against ReLU at the lower rate, and at the higher.
+        ("lower lower", "higher higher", "yes"),
+        ("higher higher", "undecided lower", "yes"),
+        ("higher lower", "higher within", "no"),
+        ("higher lower", "lower higher", "no"),
+        ("higher lower", "higher undecided", "undecided"),
+        ("higher undecided", "undecided higher", "undecided"),
+        ("higher higher", "pending pending", "not tested"),
+    ],
+)
+def test_a_cone_beats_a_well_trained_relu_as_declared(slow_cone, fast_cone, expected):
+    labels = list(declared.cifar10_fourth_corner()["well-trained ReLU"])
+    outcomes = pd.Series(f"{slow_cone} {fast_cone}".split() + ["higher"] * 8, labels)
+    rows = pd.DataFrame(
+        {"outcome": outcomes.replace("within", "undecided"), "equivalent": outcomes == "within"}
+    )
+    assert verdicts.beats_trained_relu(rows, "cone") == expected
+    assert verdicts.beats_trained_relu(rows, "parabolic-cone") == "yes"

@@ -27,6 +27,8 @@ CONTENDERS = ("relu", "identity", "cone", "parabolic-cone")
 GAINS = (1 / 4, 1, 4, 16, 64)
 #: Adam's rate is the protocol's, and SGD's is Keras's default. Neither is tuned for a gain.
 RATES = {"adam": 1e-4, "sgd": 1e-2}
+#: The paper's learning rate, and ten times that.
+CIFAR10_RATES = {"1e-4": 1e-4, "1e-3": 1e-3}
 #: Speed is the number of epochs until the test accuracy first reaches this.
 TARGET = 0.8
 _CONES = CONTENDERS[2:]
@@ -140,10 +142,9 @@ def cifar10_fourth_corner() -> dict[str, Family]:
     strip in the fourth corner: the strip helps there if a cone beats the identity. It gains
     nothing if the identity beats the cone, or comes within MARGIN of it.
     """
-    rates = {"1e-4": 1e-4, "1e-3": 1e-3}
 
     def bare(name: str, rate: str) -> RunSpec:
-        return _cifar(name, dropout=0, learning_rate=rates[rate])
+        return _cifar(name, dropout=0, learning_rate=CIFAR10_RATES[rate])
 
     return {
         "well-trained ReLU": {
@@ -151,8 +152,8 @@ def cifar10_fourth_corner() -> dict[str, Family]:
                 bare(name, rate), bare("relu", relus)
             )
             for name in (*_CONES, "identity")
-            for rate in rates
-            for relus in rates
+            for rate in CIFAR10_RATES
+            for relus in CIFAR10_RATES
         },
         "strip in the fourth corner": {
             f"{LABELS[name]} − Identity": _less(bare(name, "1e-3"), bare("identity", "1e-3"))

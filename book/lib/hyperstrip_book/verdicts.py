@@ -103,5 +103,23 @@ def judge(
     return statistics.paired(differences, declared.MARGIN, needed).assign(needed=needed)
 
 
+def beats_trained_relu(rows: pd.DataFrame, name: str) -> str:
+    """Yes, no or undecided, by the rule of `declared.cifar10_fourth_corner`.
+
+    `rows` are the judged comparisons of its family "well-trained ReLU".
+    """
+    at_each_rate = [
+        rows[rows.index.str.startswith(f"{LABELS[name]} at {rate} ")]
+        for rate in declared.CIFAR10_RATES
+    ]
+    if any((gaps["outcome"] == "pending").any() for gaps in at_each_rate):
+        return NOT_TESTED
+    if any((gaps["outcome"] == "higher").all() for gaps in at_each_rate):
+        return "yes"
+    if all(((gaps["outcome"] == "lower") | gaps["equivalent"]).any() for gaps in at_each_rate):
+        return "no"
+    return "undecided"
+
+
 def epochs_needed(record: Record) -> float:
     return epochs_to(record, declared.TARGET)
