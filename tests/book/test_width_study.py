@@ -21,9 +21,9 @@ from hyperstrip.support.files import BOOK_DATA
 from hyperstrip_book import real_tables, width_protocol, width_training
 from hyperstrip_book.real_tables import RealTable, load_table
 from hyperstrip_book.width_protocol import Protocol
+from hyperstrip_book.width_training import STORED
 
 SHORT = Protocol(widths=(1, 4), splits=range(5), rates=(0.01, 0.1), batch_size=32, stops=(10, 40))
-STORED = f"results/{SHORT.name}"
 WINE = RealTable.of(wine.X, wine.Y)
 
 

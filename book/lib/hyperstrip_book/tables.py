@@ -11,7 +11,7 @@ from scipy import stats
 
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments.results import STATISTICS
-from hyperstrip.experiments.statistics import _LEVEL, RUNS_NEEDED
+from hyperstrip.experiments.statistics import LEVEL, RUNS_NEEDED
 
 NOT_TESTED = "not tested"
 #: Decimal places past these hold only rounding error.
@@ -164,7 +164,7 @@ def mean_interval(values: Iterable[float], form: str = ",.0f") -> str:
     sample = np.array(list(values), float)
     if len(sample) < 2 or not np.ptp(sample):
         return format(sample[0], form) if len(sample) else "none"
-    low, high = stats.ttest_1samp(sample, 0).confidence_interval(1 - _LEVEL)
+    low, high = stats.ttest_1samp(sample, 0).confidence_interval(1 - LEVEL)
     return f"{sample.mean():{form}} ({low:{form}} to {high:{form}})".replace("-", "−")
 
 

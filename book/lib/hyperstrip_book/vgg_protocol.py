@@ -112,7 +112,7 @@ def predictions(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
     share_below = stats.f.cdf(
         (ours["std"] / theirs["std"]) ** 2, ours["runs"] - 1, theirs["runs"] - 1
     )
-    alike = (share_below >= 0.025) & (share_below <= 0.975)
+    alike = 2 * np.minimum(share_below, 1 - share_below) >= statistics.LEVEL
     return rows.assign(
         mean=np.select([untested, near, far], [NOT_TESTED, "met", "missed"], "open"),
         deviation=np.select([untested, alike], [NOT_TESTED, "met"], "missed"),

@@ -40,7 +40,6 @@ OPTIONS = {"leaky-relu": {"slope": 0.3}}
 
 @dataclass(frozen=True)
 class Protocol:
-    name: str = "widths_second_round"  # of the files that hold its runs
     activations: tuple[str, ...] = ACTIVATIONS
     widths: tuple[int, ...] = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
     #: The rule for crowded ends added the last two.
@@ -128,7 +127,8 @@ def detectable_saving(ratios: pd.Series, comparisons: int) -> float:
     """The share of neurons saved that the test finds four times in five, at the tables' spread."""
     if len(ratios) < statistics.RUNS_NEEDED:
         return np.nan
-    effect = TTestPower().solve_power(nobs=len(ratios), alpha=0.05 / comparisons, power=0.8)
+    level = statistics.LEVEL / comparisons
+    effect = TTestPower().solve_power(nobs=len(ratios), alpha=level, power=0.8)
     return float(1 - 2 ** -(effect * ratios.std()))
 
 

@@ -12,7 +12,7 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 RUNS_NEEDED = 5
-_LEVEL = 0.05
+LEVEL = 0.05
 _COLUMNS = ["runs", "difference", "low", "high", "p"]
 _NO_SPREAD = 1e-12  # of accuracies or epochs: what rounding leaves of equal differences
 
@@ -80,7 +80,7 @@ def paired_gap(first: BySeed, second: BySeed) -> tuple[float, ...]:
         return seeds, whole.mean(), np.nan, np.nan, np.nan, True
     freedom = error**4 / (of_seeds**2 / (seeds - 1) + of_rows**2 / (groups - 1))  # Satterthwaite's
     p = 2 * stats.t.sf(abs(whole.mean()) / error, freedom)
-    return seeds, whole.mean(), *stats.t.interval(1 - _LEVEL, freedom, whole.mean(), error), p, True
+    return seeds, whole.mean(), *stats.t.interval(1 - LEVEL, freedom, whole.mean(), error), p, True
 
 
 def paired(differences: Mapping[str, Sequence[float]], margin: float, needed: int) -> pd.DataFrame:
@@ -91,7 +91,7 @@ def paired(differences: Mapping[str, Sequence[float]], margin: float, needed: in
     rows = [_student(np.array(sample, float), margin) for sample in differences.values()]
     columns = [*_COLUMNS, "p_margin"]
     frame = _judge(pd.DataFrame(rows, list(differences), columns, dtype=float), needed)
-    return frame.assign(equivalent=_holm(frame["p_margin"].mask(frame["runs"] < needed)) < _LEVEL)
+    return frame.assign(equivalent=_holm(frame["p_margin"].mask(frame["runs"] < needed)) < LEVEL)
 
 
 def _student(sample: np.ndarray, margin: float) -> tuple[float, ...]:
@@ -101,7 +101,7 @@ def _student(sample: np.ndarray, margin: float) -> tuple[float, ...]:
     test = stats.ttest_1samp(sample, 0)
     sides = ((-margin, "greater"), (margin, "less"))
     within = max(stats.ttest_1samp(sample, end, alternative=side).pvalue for end, side in sides)
-    return count, mean, *test.confidence_interval(1 - _LEVEL), test.pvalue, within
+    return count, mean, *test.confidence_interval(1 - LEVEL), test.pvalue, within
 
 
 def _holm(p: pd.Series) -> np.ndarray:
@@ -111,7 +111,7 @@ def _holm(p: pd.Series) -> np.ndarray:
 def _judge(frame: pd.DataFrame, needed: int) -> pd.DataFrame:
     pending = ~(frame["runs"] >= needed)
     frame["p"] = _holm(frame["p"].mask(pending))
-    cases = [pending, frame["p"] >= _LEVEL, frame["difference"] > 0]
+    cases = [pending, frame["p"] >= LEVEL, frame["difference"] > 0]
     return frame.assign(outcome=np.select(cases, ["pending", "undecided", "higher"], "lower"))
 
 
@@ -124,4 +124,4 @@ def _welch(a: pd.Series, b: pd.Series) -> tuple[float, ...]:
     distribution = stats.t(freedom, difference, np.sqrt(shares.sum()))
     moments = (row[name] for row in (a, b) for name in ("mean", "std", "runs"))
     p = stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue
-    return runs, difference, *distribution.interval(1 - _LEVEL), p
+    return runs, difference, *distribution.interval(1 - LEVEL), p
