@@ -16,7 +16,7 @@ from hyperstrip.experiments.records import read_record
 from hyperstrip_book import prose
 from hyperstrip_book.execution import execute_chapter
 from hyperstrip_book.parameters import PARAMETERS, changed_parameters, read_parameters
-from hyperstrip_book.plans import book_plan, fourth_corner
+from hyperstrip_book.plans import book_plan
 
 
 @pytest.mark.parametrize("name", CHAPTERS)
@@ -42,7 +42,7 @@ def test_the_stored_records_open_and_are_the_books_whole_plan(dataset):
     specs = {read_record(path).spec for path in ROOT.glob(f"data/runs/{dataset}/*.json")}
     plan = set(book_plan(dataset))
     assert set(read_plan(dataset)) == plan, "run python -m hyperstrip_book.plans"
-    assert plan - set(fourth_corner()) <= specs <= plan  # no chapter reads that corner yet
+    assert specs == plan
 
 
 def test_the_readmes_numbers_are_the_chapters():
@@ -51,6 +51,7 @@ def test_the_readmes_numbers_are_the_chapters():
     vgg = quoted(read(CHAPTERS["imagenette"]))
     expected = [tables["cone"], vgg["cone"], vgg["papers_cone"]]
     expected += [controls["bare"], controls["parabolic_bare"]]
+    expected += [controls["cone_at_best"], controls["parabolic_at_best"]]
     assert re.findall(r"\d+\.\d", findings) == expected
 
 

@@ -29,6 +29,7 @@ def _contrasts(name: str) -> declared.Family:
         "… with 64 neurons": lead(width=64),
         "… at 10 × the learning rate": lead(learning_rate=1e-3) if name == "cone" else None,
         "… without dropout": lead(dropout=0),
+        "… without dropout, at 10 × the learning rate": lead(dropout=0, learning_rate=1e-3),
         "… over a linear layer": lead("identity"),
         "… over a linear layer, with the cone's slope": lead("identity", gain=slope),
         "… in every layer, with 64 neurons": lead(width=64, trunk_activation=name),

@@ -49,18 +49,17 @@ def runs_of_all(families: Iterable[Family], seeds: Sequence[int]) -> list[RunSpe
 
 
 def cifar10_comparisons() -> dict[str, Family]:
-    """The families of all three rounds of controls."""
-    last = {"strip at a higher rate": declared.cifar10_strip_at_a_higher_rate()}
-    return declared.cifar10_families() | declared.cifar10_follow_ups() | last
+    """The families of all four rounds of controls."""
+    return (
+        declared.cifar10_families()
+        | declared.cifar10_follow_ups()
+        | {"strip at a higher rate": declared.cifar10_strip_at_a_higher_rate()}
+        | declared.cifar10_fourth_corner()
+    )
 
 
 def cifar10_controls(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
     return runs_of_all(cifar10_comparisons().values(), seeds)
-
-
-def fourth_corner(seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
-    """The runs that `declared.cifar10_fourth_corner` adds."""
-    return grid("cifar10", CONTENDERS, [10], seeds, dropout=0, learning_rate=1e-3)
 
 
 def cifar10_doublings() -> Family:
@@ -121,7 +120,7 @@ def vgg_study(divisor: float) -> list[RunSpec]:
 def book_plan(dataset: str) -> list[RunSpec]:
     """All the book's runs of the data set."""
     if dataset == "cifar10":
-        specs = grid(dataset) + cifar10_controls() + fourth_corner()
+        specs = grid(dataset) + cifar10_controls()
     else:
         specs = scale_series() + gain_series()
         specs += [spec for divisor in vgg_protocol.TRIALS for spec in vgg_protocol.trial(divisor)]
