@@ -16,7 +16,7 @@ from hyperstrip.experiments.records import read_record
 from hyperstrip_book import prose
 from hyperstrip_book.execution import execute_chapter
 from hyperstrip_book.parameters import PARAMETERS, changed_parameters, read_parameters
-from hyperstrip_book.plans import book_plan
+from hyperstrip_book.plans import book_plan, tuned_relu_study
 
 
 @pytest.mark.parametrize("name", CHAPTERS)
@@ -42,7 +42,7 @@ def test_the_stored_records_open_and_are_the_books_whole_plan(dataset):
     specs = {read_record(path).spec for path in ROOT.glob(f"data/runs/{dataset}/*.json")}
     plan = set(book_plan(dataset))
     assert set(read_plan(dataset)) == plan, "run python -m hyperstrip_book.plans"
-    assert specs == plan
+    assert plan - set(tuned_relu_study()) <= specs <= plan  # no chapter reads that study yet
 
 
 def test_the_readmes_numbers_are_the_chapters():

@@ -15,6 +15,7 @@ from hyperstrip.models import PROTOCOL
 from hyperstrip.support.files import BOOK_DATA, write_atomically
 from hyperstrip_book import declared, vgg_protocol
 from hyperstrip_book.declared import CONTENDERS, FEATURES, Family
+from hyperstrip_book.studies import tuned_relu
 
 #: Label -> (activation, width, options).
 Layers = dict[str, tuple[str, int, dict[str, Any]]]
@@ -117,10 +118,17 @@ def vgg_study(divisor: float) -> list[RunSpec]:
     return _distinct(vgg_protocol.tables(divisor) + controls)
 
 
+def tuned_relu_study() -> list[RunSpec]:
+    """The trials that the stored ones lead to, and once those have all ended, the fresh seeds."""
+    trials, chosen = tuned_relu.tuning(BOOK_DATA / "runs")
+    families = tuned_relu.families(chosen) if chosen else {}
+    return trials + runs_of_all(families.values(), tuned_relu.FRESH_SEEDS)
+
+
 def book_plan(dataset: str) -> list[RunSpec]:
     """All the book's runs of the data set."""
     if dataset == "cifar10":
-        specs = grid(dataset) + cifar10_controls()
+        specs = grid(dataset) + cifar10_controls() + tuned_relu_study()
     else:
         specs = scale_series() + gain_series()
         specs += [spec for divisor in vgg_protocol.TRIALS for spec in vgg_protocol.trial(divisor)]
