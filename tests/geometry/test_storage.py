@@ -92,7 +92,7 @@ def test_a_failed_save_names_the_file_and_keeps_the_old_one(tmp_path, monkeypatc
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize("folder", ["format_1", "format_2", "format_1, saved again"])
+@pytest.mark.parametrize("folder", ["format_1", "format_2", "format_3", "format_1, saved again"])
 def test_files_of_each_format_open_whole(folder, tmp_path):
     """They hold relu(a) against relu(b), where c is 5."""
     skeleton, decision, line = (
@@ -112,9 +112,10 @@ def test_files_of_each_format_open_whole(folder, tmp_path):
 
 
 @pytest.mark.parametrize("again", [False, True], ids=["as released", "saved again"])
-def test_rules_levels_and_solids_of_format_2_open_whole(again, tmp_path):
+@pytest.mark.parametrize("folder", ["format_2", "format_3"])
+def test_rules_levels_and_solids_open_whole(folder, again, tmp_path):
     def load(name):
-        result = hs.load(SAVED / "format_2" / f"{name}.npz")
+        result = hs.load(SAVED / folder / f"{name}.npz")
         return reopened(result, tmp_path) if again else result
 
     solid, surface = load("solid"), load("surface")  # of 0.5 - |x| - |y| - |z|
@@ -125,15 +126,38 @@ def test_rules_levels_and_solids_of_format_2_open_whole(again, tmp_path):
     assert (shells.levels, shells.names[1]) == ((-0.25, 0.25), "-0.25 to 0.25")
 
     bands = load("decision_with_levels")  # of sigmoid(4 x)
-    assert (bands.levels, bands.of) == ((0.3, 0.7), None) and "0.3, 0.7" in repr(bands)
+    assert bands.levels == (0.3, 0.7) and "0.3, 0.7" in repr(bands)
+    assert bands.of == (None if folder == "format_2" else 1)
     assert bands.nearest([-1, 0], "approve")[0] == pytest.approx([np.log(7 / 3) / 4, 0], abs=1e-4)
     lowest = load("decision_of_the_lowest")
     assert (lowest.rule, lowest.meaning.logits_of) == ("lowest", "softmax")
     assert lowest.classify([1, 0]) == [1]
 
-    unknown = load("decision_with_one_level")  # the file has no trace of it
+
+@pytest.mark.parametrize("again", [False, True], ids=["as released", "saved again"])
+def test_a_level_of_which_format_2_has_no_trace_is_said_to_be_unknown(again, tmp_path):
+    unknown = hs.load(SAVED / "format_2" / "decision_with_one_level.npz")
+    unknown = reopened(unknown, tmp_path) if again else unknown
     assert unknown.names == ("approve", "deny") and unknown.classify([0.1, 0]) == [0]
     assert unknown.rule is None and "saved without its rule and levels" in repr(unknown)
+
+
+@pytest.mark.parametrize("again", [False, True], ids=["as released", "saved again"])
+def test_what_format_3_added_opens_whole(again, tmp_path):
+    def load(name):
+        result = hs.load(SAVED / "format_3" / f"{name}.npz")
+        return reopened(result, tmp_path) if again else result
+
+    table = load("decision_of_a_table")  # P(deny) is sigmoid(-4 a), and the id is never read
+    assert (table.levels, table.of, table.names) == ((0.7,), "approve", ("approve", "deny"))
+    assert table.polygons[0].bounds[0] == pytest.approx(np.log(7 / 3) / 4)
+    unread, *row = table.plane.embed([1, 2])[0]
+    assert np.isnan(unread) and row == [1, 2, "Oslo"]
+
+    plane = load("decision_through_samples").plane
+    assert plane.embed(plane.samples) == pytest.approx(np.array([[0, 0, 5], [3, 0, 5], [0, 3, 5]]))
+    places = [t for t, *_ in load("line_with_levels").changes]  # of sigmoid(8 t - 4)
+    assert places == pytest.approx(0.5 + np.log([3 / 7, 7 / 3]) / 8)
 
 
 def test_a_saved_map_holds_no_weights(tmp_path):
