@@ -21,8 +21,8 @@ from hyperstrip.support.files import BOOK_DATA
 from hyperstrip_book import real_tables, width_protocol, width_training
 from hyperstrip_book.real_tables import RealTable, load_table
 from hyperstrip_book.width_protocol import Protocol
-from hyperstrip_book.width_training import STORED
 
+STORED = width_protocol.PROTOCOL.results
 SHORT = Protocol(widths=(1, 4), splits=range(5), rates=(0.01, 0.1), batch_size=32, stops=(10, 40))
 WINE = RealTable.of(wine.X, wine.Y)
 
@@ -116,7 +116,7 @@ def test_each_stored_table_names_the_code_and_machine_that_trained_it():
 
 def test_the_stored_runs_follow_the_protocol_and_its_rule_for_the_rates():
     runs, protocol = pd.read_csv(BOOK_DATA / f"{STORED}.csv"), width_protocol.PROTOCOL
-    cells = real_tables.SUMS, protocol.widths, protocol.activations, protocol.splits
+    cells = width_protocol.TABLES, protocol.widths, protocol.activations, protocol.splits
     found = runs.set_index(["table", "width", "activation", "split"]).index
     assert sorted(found) == sorted(itertools.product(*cells))
     assert set(runs["rate"]) == set(protocol.rates)

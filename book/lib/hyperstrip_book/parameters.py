@@ -13,7 +13,7 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments.hardware import existing_device
 from hyperstrip.experiments.spec import BACKBONES
 from hyperstrip.support import parsing
-from hyperstrip_book.real_tables import SUMS
+from hyperstrip_book.width_protocol import TABLES
 
 Converter = Callable[[Any, str], Any]
 
@@ -51,8 +51,8 @@ def _model(value: Any, name: str) -> Any:
 
 def _datasets(value: Any, name: str) -> list[str]:
     if str(value).strip().lower() == "all":
-        return list(SUMS)
-    return _set_of(partial(parsing.choice, known=SUMS))(value, name)
+        return list(TABLES)
+    return _set_of(partial(parsing.choice, known=TABLES))(value, name)
 
 
 _numbers = _list_of(parsing.number)

@@ -1,6 +1,7 @@
 """Classification tables from the Penn Machine Learning Benchmarks, checked by their sums."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +34,32 @@ SUMS = {
     "vowel": "98d0239c98afa3d94847cd792ce07a316e67927b5e7a178a521fea6a14914eea",
     "wine_quality_red": "6402396156d04f7269074f4e58fa40ad1147f9298179bf388962d6ef9f916824",
     "wine_quality_white": "0d39f17afc3a1712bd6c460aa941aed7835b3feb142538adfdd31ddc2451d60d",
+    "201_pol": "bfd1b9c6e5f6314f6ddfc285ace11381570ad688c6c857562c3155a4e478530d",
+    "537_houses": "d383fd58bb79760ffaf0b615942fd47d926a19e75a8f980b79fbe9ad479d9cbf",
+    "574_house_16H": "a551e2941365201552a3a819f035c64f297467464f7c7c349d00711316ce3c57",
+    "adult": "fb8bc76eafa39558b6044907f23416faf99099cefb8afd06a2cf5afbdae1b506",
+    "churn": "7a8bf22bd4c0845187d4d6eb39b215181ba149834b851430a68052a7a3a86bcc",
+    "connect_4": "e283074e1123d23361332bd83414c172640d2596fc076d1e20e8f4a64a658137",
+    "fars": "aa9ed26f7111c3998e867d30986075f26f0fb0a35bf70645fa482713e2cf5c71",
+    "krkopt": "0d05767a4c118752a25c4632aeea3b71ffa1bfe122b6a2401f85d20541be19a4",
+    "mushroom": "d8daa6822f14604f8567a5a8e5dfa93db6c383cf01aac01812c0ebdce3ab158a",
+    "nursery": "5e56c09fc2c6a983c031879fe7de5fc945c44db2ca65f10fc5f5b6fc770489ff",
+    "sleep": "da326113ba8074a5931eb92db0c9acbe8a0ffff62aa916b11a761bdef11231ce",
 }
+#: Columns that are no features: a speaker's description, and a name for each row.
+_LEFT_OUT = {"vowel": ["Train or Test", "Speaker Number", "Sex"], "churn": ["phone number"]}
+#: The columns whose numbers are codes of unordered categories. The chessboard's files and ranks in
+#: `krkopt` have an order, and so, we assume, do the levels in `sleep`.
+_CATEGORIES = {
+    "adult": "workclass|education|marital-status|occupation|relationship|race|native-country",
+    "churn": "state|area code",
+    "fars": "(?!AGE$).+",
+    **dict.fromkeys(("connect_4", "mushroom", "nursery"), ".+"),
+}
+#: A column's categories with a smaller share of the rows count as one.
+_RARE = 0.01
+#: Their targets are quantities. The class says whether one lies above the median.
+_QUANTITIES = ("201_pol", "537_houses", "574_house_16H")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +88,18 @@ def load_table(name: str, folder: Path, download: bool = False) -> RealTable:
         raise HyperstripError(
             f"{path} is not the published file. Delete it, and download it again."
         )
-    frame = pd.read_csv(path, sep="\t")
-    labels = frame.pop("target")
-    if name == "vowel":  # its first three columns describe the speaker, and are no features
-        return RealTable.of(frame.iloc[:, 3:], labels, frame["Speaker Number"])
-    return RealTable.of(frame, labels)
+    return encoded(name, pd.read_csv(path, sep="\t"))
+
+
+def encoded(name: str, frame: pd.DataFrame) -> RealTable:
+    """A published table as a classifier takes it. Each category gets a column of 0 and 1."""
+    target, inputs = frame["target"], frame.drop(columns=["target", *_LEFT_OUT.get(name, [])])
+    categories = [column for column in inputs if re.fullmatch(_CATEGORIES.get(name, ""), column)]
+    for column in categories:
+        codes = inputs[column]
+        inputs[column] = codes.where(codes.map(codes.value_counts(normalize=True)) >= _RARE, -1)
+    return RealTable.of(
+        pd.get_dummies(inputs, columns=categories),
+        target > target.median() if name in _QUANTITIES else target,
+        frame["Speaker Number"] if name == "vowel" else None,
+    )

@@ -48,9 +48,16 @@ class Protocol:
     batch_size: int = 128
     #: The steps after which a run may stop. The last is its length.
     stops: tuple[int, ...] = (25, 50, 100, 200, 400, 800, 1400, 2000)
+    #: Where the runs are kept, without the suffix of either file.
+    results: str = "results/widths_second_round"
 
 
 PROTOCOL = Protocol()
+TABLES = (
+    *("ann_thyroid", "ionosphere", "letter", "magic", "movement_libras", "optdigits"),
+    *("page_blocks", "pendigits", "phoneme", "satimage", "segmentation", "shuttle", "sonar"),
+    *("spambase", "vehicle", "vowel", "wine_quality_red", "wine_quality_white"),
+)
 #: The gain in accuracy that makes a table nonlinear.
 NONLINEAR = 0.02
 #: The share of an activation's runs that may choose the lowest rate, or the highest.

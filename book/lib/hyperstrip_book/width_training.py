@@ -23,9 +23,6 @@ from hyperstrip_book.real_tables import RealTable, load_table
 from hyperstrip_book.stored import missing, own_folder
 from hyperstrip_book.width_protocol import OPTIONS, PROTOCOL, Protocol
 
-#: Where the runs are kept, without the suffix of either file.
-STORED = "results/widths_second_round"
-
 _ROWS_AT_A_TIME = 256
 
 
@@ -127,7 +124,7 @@ def load_widths(p: SimpleNamespace, protocol: Protocol = PROTOCOL) -> pd.DataFra
 
     Beside the runs, a JSON file says for each table which code and machine trained it.
     """
-    path = (own_folder(p) or BOOK_DATA) / f"{STORED}.csv"
+    path = (own_folder(p) or BOOK_DATA) / f"{protocol.results}.csv"
     done = [pd.read_csv(path)] if path.exists() else []
     owed = [name for name in p.datasets if not done or name not in set(done[0]["table"])]
     if owed == p.datasets and not p.retrain:
