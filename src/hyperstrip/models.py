@@ -67,6 +67,8 @@ class ConvTrunk(nn.Module):
     The last row and column of the second block, which pooling would drop, are never made.
     """
 
+    generator: torch.Generator | None = None
+
     def __init__(self, activation: Make = nn.ReLU, bf16: bool = False) -> None:
         super().__init__()
         self.conv1 = skip_init(nn.Conv2d, 3, 32, 3, padding=1)
@@ -100,7 +102,7 @@ class ConvTrunk(nn.Module):
             x = functional.max_pool2d(layer(x), 2).relu_()
         else:
             x = functional.max_pool2d(self._bend(index, layer(x)), 2)
-        return _drop_quarter(x) if self.training else x
+        return _drop_quarter(x, self.generator) if self.training else x
 
 
 class _QuickCone(torch.autograd.Function):
@@ -116,11 +118,11 @@ class _QuickCone(torch.autograd.Function):
         return (1 - ctx.saved_tensors[0]).sign_().mul_(grad)
 
 
-def _drop_quarter(x: Tensor) -> Tensor:
+def _drop_quarter(x: Tensor, generator: torch.Generator | None) -> Tensor:
     """Dropout 0.25 from one random byte a value, several times faster than bernoulli_."""
     n, channels, height, width = x.shape
     words = torch.empty(n, height, width, channels // 8, dtype=torch.int64, device=x.device)
-    keep = words.random_(-(2**63), None).view(torch.uint8) >= 64
+    keep = words.random_(-(2**63), None, generator=generator).view(torch.uint8) >= 64
     return x * keep.permute(0, 3, 1, 2).to(x.dtype) / 0.75
 
 
@@ -237,10 +239,22 @@ class Rescale(nn.Module):
 class Dropout(nn.Dropout):
     """nn.Dropout draws other masks, so it would not repeat the book's runs."""
 
+    generator: torch.Generator | None = None
+
     def forward(self, input: Tensor) -> Tensor:
         if not (self.training and self.p):
             return input
-        return input * (torch.rand(input.shape, device=input.device) >= self.p) / (1 - self.p)
+        keep = torch.rand(input.shape, generator=self.generator, device=input.device) >= self.p
+        return input * keep / (1 - self.p)
+
+
+def draw_masks_apart(model: nn.Module, device: torch.device) -> torch.Generator:
+    """Give the model's dropout a generator that no other run draws from."""
+    generator = torch.Generator(device)
+    for layer in model.modules():
+        if isinstance(layer, ConvTrunk | Dropout):
+            layer.generator = generator
+    return generator
 
 
 def classifier(

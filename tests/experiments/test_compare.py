@@ -54,15 +54,15 @@ def test_every_form_of_the_data_gives_the_same_run():
 
 def test_an_interrupted_run_resumes_to_the_same_numbers(monkeypatch):
     assert command(f"{SWEEP} --seeds 0 --jobs 1 --runs-dir whole") == 0
-    train_epoch = training.Run.train_epoch
+    begin_epoch = training.Run.begin_epoch
 
     def first_only(run):
         if run.record:
             raise KeyboardInterrupt
-        return train_epoch(run)
+        return begin_epoch(run)
 
     with monkeypatch.context() as patch:
-        patch.setattr(training.Run, "train_epoch", first_only)
+        patch.setattr(training.Run, "begin_epoch", first_only)
         assert command(f"{SWEEP} --seeds 0 --jobs 1") == 130
     assert command(f"{SWEEP} --seeds 0 --jobs 1") == 0
     assert hs.read_runs("runs").runs().equals(hs.read_runs("whole").runs())

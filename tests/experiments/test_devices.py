@@ -15,7 +15,7 @@ from hyperstrip.experiments import hardware
 from hyperstrip.experiments.own_code import UserCode
 from hyperstrip.experiments.records import Checkpoint
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip.experiments.training import Run
+from hyperstrip.experiments.training import Run, train_in_turn
 
 SPEC = RunSpec("cifar10", "cone", 10, 0, epochs=2, batch_size=32)
 
@@ -30,7 +30,7 @@ def stored(run):
 
 @pytest.mark.parametrize("trunk", ["relu", "cone"])
 def test_training_agrees_with_the_cpu(device, images, trunk, monkeypatch):
-    monkeypatch.setattr("hyperstrip.models._drop_quarter", lambda x: x)
+    monkeypatch.setattr("hyperstrip.models._drop_quarter", lambda x, _: x)
     spec = replace(SPEC, dropout=0, trunk_activation=trunk)  # each device draws its own masks
     here, there = (Run(spec, on(where, images)) for where in ("cpu", device))
     for _ in range(2):
@@ -50,6 +50,16 @@ def test_a_run_repeats_and_resumes_on_either_device(device, images):
         assert record.history[1]["test_loss"] == pytest.approx(
             end.record.history[1]["test_loss"], rel=0.1
         )
+
+
+def test_a_run_is_the_same_alone_and_beside_others(device, images):
+    specs = [SPEC, replace(SPEC, seed=1, batch_size=48), replace(SPEC, activation="relu")]
+    alone, together = ([Run(spec, on(device, images)) for spec in specs] for _ in range(2))
+    for runs in (alone, together):
+        runs[2].train_epoch()  # so that they are in different epochs
+    for first, second in zip(map(stored, alone), train_in_turn(together), strict=True):
+        assert first.record.history == second.record.history
+        torch.testing.assert_close(first.model, second.model, rtol=0, atol=0, check_device=False)
 
 
 def test_a_users_model_trains_and_is_mapped(device, tmp_path):

@@ -152,7 +152,7 @@ def test_a_full_gpu_is_named(device, monkeypatch):
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 4 TiB")
         return torch.empty(2**40, device=device)
 
-    monkeypatch.setattr(training.Run, "fit", filling)
+    monkeypatch.setattr(training.Run, "step", filling)
     with pytest.raises(hs.HyperstripError, match="memory ran out. Lower --jobs"):
         compare(device=str(device))
 

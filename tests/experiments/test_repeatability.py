@@ -160,15 +160,15 @@ def unloaded():
 
 
 def stop_after(done, monkeypatch, **arguments):
-    train_epoch = training.Run.train_epoch
+    begin_epoch = training.Run.begin_epoch
 
     def stopping(run):
         if run.record and len(run.record.history) == done:
             raise KeyboardInterrupt
-        return train_epoch(run)
+        return begin_epoch(run)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(training.Run, "train_epoch", stopping)
+        patch.setattr(training.Run, "begin_epoch", stopping)
         patch.setattr("hyperstrip.experiments.workers._SECONDS_A_CHECKPOINT", 0)
         compare(**arguments)
 

@@ -12,7 +12,7 @@ PRELUDE = """
 import json, os, torch
 from torch import nn
 import hyperstrip as hs
-from hyperstrip.experiments import training
+from hyperstrip.experiments import training, workers
 
 X = torch.randn(60, 4, generator=torch.Generator().manual_seed(0))
 y = X[:, :3].argmax(1)
@@ -101,19 +101,21 @@ for jobs in (1, 2):
 def test_a_run_resumes_on_a_card_and_its_model_is_mapped(simulation):
     printed = simulation.run("""
 whole = compare(["cone"], device="cuda:1", dropout=0.5, runs_dir="whole")
-train_epoch = training.Run.train_epoch
+begin_epoch = training.Run.begin_epoch
 
 def first_only(run):
     if run.record:
         raise KeyboardInterrupt
-    return train_epoch(run)
+    return begin_epoch(run)
 
-training.Run.train_epoch = first_only
+training.Run.begin_epoch, workers._SECONDS_A_CHECKPOINT = first_only, 0
 try:
     compare(["cone"], device="cuda:1", dropout=0.5)
 except KeyboardInterrupt:
-    training.Run.train_epoch = train_epoch
+    begun = []
+    training.Run.begin_epoch = lambda run: begun.append(run.epoch) or begin_epoch(run)
 resumed = compare(["cone"], device="cuda:1", dropout=0.5)
+assert begun == [2]
 assert resumed.runs().equals(whole.runs())
 model, plane = resumed.model("cone"), hs.Plane.through(*X[:3])
 decision = hs.boundex(model, ((-9, 9), (-9, 9)), plane=plane)
@@ -121,6 +123,18 @@ assert decision.classify(plane.samples).tolist() == model(X[:3]).argmax(1).tolis
 print(resumed.records[0].provenance["device"])
 """)
     assert printed == "simulated card\n"
+
+
+def test_the_books_runs_on_a_card_are_the_same_alone_and_in_turn(simulation, data_dir):
+    printed = simulation.run(f"""
+settings = dict(epochs=2, device="cuda:1", data_dir="{data_dir}", progress=False)
+in_turn, alone = (
+    hs.compare(["cone"], "imagenette", seeds=seeds, runs_dir=seeds, **settings).records
+    for seeds in ("0-2", "1")
+)
+print(in_turn[1].history == alone[0].history != in_turn[0].history)
+""")
+    assert printed == "True\n"
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ import torch
 from hyperstrip import HyperstripError
 from hyperstrip.cli import main
 from hyperstrip.commands.sweeping import read_plan
+from hyperstrip.experiments import workers
 from hyperstrip.experiments.records import (
     checkpoint_path,
     find_records,
@@ -19,7 +21,8 @@ from hyperstrip.experiments.records import (
     record_path,
 )
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip.experiments.sweep import _Sweep, sweep
+from hyperstrip.experiments.sweep import _RUNS_IN_TURN, _Sweep, sweep
+from hyperstrip.experiments.training import train_in_turn
 from hyperstrip.experiments.workers import local_workers
 from hyperstrip_book import plans
 
@@ -71,6 +74,19 @@ def test_short_epochs_share_a_checkpoint_and_end_in_the_same_run(data_dir, tmp_p
     assert list(found) == [6, 1] and found[6] == found[1]
 
 
+def test_runs_in_turn_give_the_records_of_runs_alone(data_dir, tmp_path, monkeypatch):
+    specs = [replace(SHORT, seed=seed, epochs=2 + seed) for seed in range(4)]
+    specs.insert(1, replace(SHORT, activation="parabolic-cone", feature_scale=1e30))  # it diverges
+    specs.insert(4, replace(SHORT, activation="torch.nn:RReLU"))  # it draws numbers itself
+    alone, sizes = sweep(specs, tmp_path / "alone", data_dir=data_dir), []
+    monkeypatch.setitem(_RUNS_IN_TURN, "cpu", 3)
+    monkeypatch.setattr(
+        workers, "train_in_turn", lambda runs: sizes.append(len(runs)) or train_in_turn(runs)
+    )
+    assert histories(sweep(specs, tmp_path / "in turn", data_dir=data_dir)) == histories(alone)
+    assert sizes[:3] == [3, 2, 1]
+
+
 def test_two_sweeps_on_one_folder_equal_one(data_dir, tmp_path):
     specs = plans.grid("imagenette", widths=[10], seeds=[0, 1], epochs=5)
     flags = "--widths", "10", "--seeds", "0,1", "--epochs", "5", "--jobs"
@@ -87,8 +103,8 @@ def test_a_worker_that_keeps_a_large_data_set_is_not_replaced():
         time.sleep(1.1)  # loky weighs a worker at most once a second
         return os.getpid()
 
-    with local_workers(1) as workers:
-        assert len({workers.submit("0", work, size).result() for size in (0, 400, 400)}) == 1
+    with local_workers(1) as pool:
+        assert len({pool.submit("0", work, size).result() for size in (0, 400, 400)}) == 1
 
 
 def test_a_recorded_run_is_not_trained_again(data_dir, tmp_path):
@@ -193,7 +209,7 @@ def test_a_download_that_is_cut_short(dataset, tmp_path, capsys, monkeypatch):
 
 def test_the_books_plan_goes_seed_by_seed():
     specs = read_plan("cifar10")
-    assert len(specs) == 160
+    assert len(specs) == len(plans.book_plan("cifar10"))
     assert [spec.seed for spec in specs] == sorted(spec.seed for spec in specs)
 
 

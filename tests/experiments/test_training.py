@@ -82,7 +82,7 @@ def test_the_quick_cone_has_cones_gradient_at_the_peak_too():
 
 
 def test_two_epochs_equal_a_textbook_loop(images, monkeypatch):
-    monkeypatch.setattr(models, "_drop_quarter", lambda x: x)
+    monkeypatch.setattr(models, "_drop_quarter", lambda x, _: x)
     train, test = images
     spec = replace(SPEC, dropout=0)
     start = Run(spec, images).model
@@ -113,7 +113,7 @@ def test_two_epochs_equal_a_textbook_loop(images, monkeypatch):
 
 def test_trunk_dropout_drops_a_quarter_everywhere_and_keeps_the_mean():
     torch.manual_seed(0)
-    dropped = models._drop_quarter(torch.ones(200, 32, 15, 15))
+    dropped = models._drop_quarter(torch.ones(200, 32, 15, 15), None)
     assert dropped.unique().tolist() == pytest.approx([0, 4 / 3])
     assert (dropped == 0).float().mean((0, 2, 3)).tolist() == pytest.approx([0.25] * 32, abs=0.01)
 

@@ -17,7 +17,7 @@ _STREAMS = ("weights", "order", "dropout", "validation", "activation", "test")
 ONE_THREAD_AT_A_TIME = threading.RLock()
 
 
-def _seed(seed: int, stream: str, epoch: int) -> int:
+def number_of(seed: int, stream: str, epoch: int) -> int:
     sequence = np.random.SeedSequence(seed, spawn_key=(_STREAMS.index(stream), epoch))
     return int(sequence.generate_state(1)[0])
 
@@ -25,7 +25,7 @@ def _seed(seed: int, stream: str, epoch: int) -> int:
 def generator(
     seed: int, stream: str, epoch: int = 0, device: torch.device | None = None
 ) -> torch.Generator:
-    return torch.Generator(device or "cpu").manual_seed(_seed(seed, stream, epoch))
+    return torch.Generator(device or "cpu").manual_seed(number_of(seed, stream, epoch))
 
 
 @contextmanager
@@ -34,7 +34,7 @@ def seeded(seed: int, stream: str, epoch: int = 0) -> Iterator[None]:
 
     Once CUDA is in use that includes every card's, since a user's layer may be made on any.
     """
-    number = _seed(seed, stream, epoch)
+    number = number_of(seed, stream, epoch)
     cards = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     with ONE_THREAD_AT_A_TIME, torch.random.fork_rng(cards, device_type="cuda"):
         python, numpy = random.getstate(), np.random.get_state()

@@ -6,6 +6,7 @@ the end.
 """
 
 import json
+import math
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -48,6 +49,11 @@ from hyperstrip.support import parsing
 from hyperstrip.support.defaults import new_tensors_on_cpu
 from hyperstrip.support.files import write_atomically
 from hyperstrip.support.progress import bar
+
+#: How many runs a worker advances in turn. One fills a core, but leaves a card mostly waiting.
+_RUNS_IN_TURN = {"cpu": 1, "cuda": 8}
+#: Runs, each with its last checkpoint if it has one.
+States = dict[RunSpec, bytes | None]
 
 
 def sweep(
@@ -131,36 +137,53 @@ class _Sweep(ExitStack):
 
     def run(self, workers: Workers, setup: Setup, user_code: UserCode | bytes) -> None:
         """A run stays with one worker, since its model may hold more than a checkpoint does."""
-        running: dict[Future[bytes | None], tuple[str, Order]] = {}
+        running: dict[Future[list[bytes] | None], tuple[str, States]] = {}
+        most = _RUNS_IN_TURN[setup.device.partition(":")[0]]
 
-        def submit(name: str, spec: RunSpec, state: bytes | None, with_code: bool = False) -> None:
-            order = Order(self.name, spec, setup, self.prints[spec], state)
-            future = workers.submit(name, advance, order, user_code if with_code else None)
-            running[future] = name, order
+        def submit(name: str, states: States, with_code: bool = False) -> None:
+            orders = [Order(self.name, s, setup, self.prints[s], states[s]) for s in states]
+            future = workers.submit(name, advance, orders, user_code if with_code else None)
+            running[future] = name, states
 
         while self.waiting or running:
             names, busy = workers.names(), {name for name, _ in running.values()}
             idle = [name for name in names if name not in busy]
-            for spec in list(self.waiting):
-                if len(running) < len(names) and self._claim(spec):
-                    start = self._read(spec)
-                    if not self._close_if_ended(spec, start):
-                        submit(idle.pop(0), spec, start.to_bytes() if start else None)
+            while self.waiting and len(running) < len(names):
+                share = math.ceil(len(self.waiting) / (len(names) - len(running)))
+                if not (states := self._take_up(min(most, share))):
+                    break
+                submit(idle.pop(0), states)
             if self.waiting and not running:
                 self.bar.set_postfix_str("waiting for another sweep on this folder", refresh=False)
                 self.bar.update(0)
                 time.sleep(1)
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                (name, order), state = running.pop(future), future.result()
-                spec = order.spec
-                if state is None:
-                    submit(name, spec, order.state, with_code=True)
-                    continue
-                write_atomically(checkpoint_path(self.runs_dir, spec), state)
-                checkpoint = Checkpoint.from_bytes(state)
-                self._report(checkpoint.record)
-                if not self._close_if_ended(spec, checkpoint):
-                    submit(name, spec, state)
+                (name, states), advanced = running.pop(future), future.result()
+                if advanced is None:
+                    submit(name, states, with_code=True)
+                elif unfinished := self._store(dict(zip(states, advanced, strict=True))):
+                    submit(name, unfinished)
+
+    def _take_up(self, most: int) -> States:
+        """The next runs for one worker. A run of a user's code or data goes alone."""
+        states: States = {}
+        for spec in list(self.waiting):
+            if states and (len(states) == most or any(run.own for run in (*states, spec))):
+                break
+            if self._claim(spec) and not self._close_if_ended(spec, start := self._read(spec)):
+                states[spec] = start.to_bytes() if start else None
+        return states
+
+    def _store(self, states: dict[RunSpec, bytes]) -> States:
+        """Write these checkpoints, and return those of the runs that go on."""
+        unfinished: States = {}
+        for spec, state in states.items():
+            write_atomically(checkpoint_path(self.runs_dir, spec), state)
+            checkpoint = Checkpoint.from_bytes(state)
+            self._report(checkpoint.record)
+            if not self._close_if_ended(spec, checkpoint):
+                unfinished[spec] = state
+        return unfinished
 
     def _claim(self, spec: RunSpec) -> bool:
         """Take the run up, unless another sweep has. A killed sweep's locks free themselves."""

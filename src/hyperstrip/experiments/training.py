@@ -4,7 +4,9 @@ Every epoch draws from generators seeded by (seed, epoch), so a resumed run is t
 computation as an uninterrupted one. A model with state that no checkpoint holds starts again.
 """
 
+import itertools
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,7 +21,7 @@ from hyperstrip.experiments.own_code import UserCode
 from hyperstrip.experiments.records import Checkpoint, Epoch, Record, Tallies, stored
 from hyperstrip.experiments.seeding import generator, seeded
 from hyperstrip.experiments.spec import RunSpec, is_own
-from hyperstrip.models import ConvTrunk, Standardise, new_optimizer
+from hyperstrip.models import ConvTrunk, Standardise, draw_masks_apart, new_optimizer
 
 _ROWS_TO_STANDARDISE = 100_000
 #: The test rows are tallied in so many groups, which are the same for every run.
@@ -58,7 +60,8 @@ class Run:
         if spec.standardise:
             self._standardise(self.model)
         self.optimizer = new_optimizer(spec.optimizer, spec.learning_rate, self.model)
-        self.first_state, self.just_resumed = unsaved_state(self.model), before is not None
+        self.masks = None if spec.own else draw_masks_apart(self.model, self.device)
+        self.first_state, self.just_resumed = self._unsaved_state(), before is not None
         if before and before.optimizer:
             self.model.load_state_dict(before.model)
             self.optimizer.load_state_dict(before.optimizer)
@@ -70,60 +73,67 @@ class Run:
                 rows = self.rows[:: len(self.rows) // _ROWS_TO_STANDARDISE + 1]
                 model.trunk.fit(self.train.inputs[rows.to(self.device)])
 
+    @property
+    def epoch(self) -> int:
+        """The one that it trains next, from 1."""
+        return len(self.record.history) + 1 if self.record else 1
+
     def train_epoch(self) -> Checkpoint:
         """The checkpoint's tensors are the run's own, so store it before the next epoch."""
-        started, spec = time.perf_counter(), self.spec
-        history = self.record.history if self.record else []
-        epoch = len(history) + 1
-        with arithmetic.repeatable():
-            with seeded(spec.seed, "dropout", epoch):
-                order = torch.randperm(
-                    len(self.rows), generator=generator(spec.seed, "order", epoch)
-                )
-                rows = self.rows[order].to(self.device)
-                metrics = _scores(self.fit(rows), self.train.labels[rows], "train")
-            with seeded(spec.seed, "test", epoch):
-                self.strip.batches = []
-                logits = self._logits(self.test, torch.arange(len(self.test)))
-                metrics |= _scores(logits, self.test.labels, "test") | self.strip.shares()
-                if len(self.held_out):
-                    labels = self.train.labels[self.held_out.to(self.device)]
-                    metrics |= _scores(
-                        self._logits(self.train, self.held_out), labels, "validation"
-                    )
+        return train_in_turn([self])[0]
 
-        whole = unsaved_state(self.model) == self.first_state
+    def begin_epoch(self) -> tuple[Tensor, ...]:
+        """The rows of each of its batches."""
+        seed = self.spec.seed
+        self.model.train()
+        if self.masks:
+            self.masks.manual_seed(seeding.number_of(seed, "dropout", self.epoch))
+        order = torch.randperm(len(self.rows), generator=generator(seed, "order", self.epoch))
+        return self.rows[order].to(self.device).split(self.spec.batch_size)
+
+    def step(self, batch: Tensor) -> Tensor:
+        """Learn from these rows, and return their logits. Nothing here waits for the device."""
+        logits = self.model(self.train.inputs[batch])
+        self.optimizer.zero_grad()
+        functional.cross_entropy(logits, self.train.labels[batch]).backward()
+        self.optimizer.step()
+        return logits.detach()
+
+    def end_epoch(self, rows: Tensor, logits: Tensor, seconds: float) -> Checkpoint:
+        """Score the epoch whose steps, on these rows, gave these logits in so many seconds."""
+        started, spec = time.perf_counter() - seconds, self.spec
+        metrics = _scores(logits, self.train.labels[rows], "train")
+        with seeded(spec.seed, "test", self.epoch):
+            self.strip.batches = []
+            test_logits = self._logits(self.test, torch.arange(len(self.test)))
+            metrics |= _scores(test_logits, self.test.labels, "test") | self.strip.shares()
+            if len(self.held_out):
+                labels = self.train.labels[self.held_out.to(self.device)]
+                metrics |= _scores(self._logits(self.train, self.held_out), labels, "validation")
+
+        whole = self._unsaved_state() == self.first_state
         if self.just_resumed and not whole:  # an older checkpoint does not say what it lacks
             self._start(None)
             return self.train_epoch()
         self.just_resumed = False
-        status = "finished" if epoch == spec.epochs else "running"
+        status = "finished" if self.epoch == spec.epochs else "running"
         bf16 = any(isinstance(layer, ConvTrunk) and layer.bf16 for layer in self.model.modules())
         self.record = Record(
             spec,
             "diverged" if None in metrics.values() else status,
-            [*history, {"epoch": epoch} | metrics],
+            [*(self.record.history if self.record else []), {"epoch": self.epoch} | metrics],
             self.strip.learned(),
             _extend_provenance(self.record, origins.provenance(self.device, bf16), started),
             self.classes,
             self.record.fingerprints if self.record else {},
             self.majority,
-            self._tallies(logits),
+            self._tallies(test_logits),
         )
         state = self.optimizer.state_dict() if self.record.status == "running" else None
         return Checkpoint(self.record, self.model.state_dict(), state, whole)
 
-    def fit(self, rows: Tensor) -> Tensor:
-        """The logits are scored after the loop, so that no step waits for the device."""
-        outputs = []
-        self.model.train()
-        for batch in rows.split(self.spec.batch_size):
-            logits = self.model(self.train.inputs[batch])
-            self.optimizer.zero_grad()
-            functional.cross_entropy(logits, self.train.labels[batch]).backward()
-            self.optimizer.step()
-            outputs.append(logits.detach())
-        return torch.cat(outputs)
+    def _unsaved_state(self) -> str:
+        return unsaved_state(self.model) if self.spec.own else ""
 
     @torch.no_grad()
     def _logits(self, split: Split, rows: Tensor) -> Tensor:
@@ -146,6 +156,26 @@ class Run:
         earlier = self.record.tallies.right if self.record and self.record.tallies else []
         counts = [int(group.sum()) for group in groups]
         return Tallies([len(group) for group in groups], [*earlier, counts])
+
+
+@arithmetic.repeatable()
+def train_in_turn(runs: Sequence[Run]) -> list[Checkpoint]:
+    """An epoch of each run, a step of each in turn. Each ends as it would alone.
+
+    A user's code draws from the global generators, so a run of it must be the only one.
+    """
+    if len(runs) > 1 and any(run.spec.own for run in runs):
+        raise ValueError("a run of a user's code or data cannot train beside others")
+    started = time.perf_counter()
+    with seeded(runs[0].spec.seed, "dropout", runs[0].epoch):
+        batches = {run: run.begin_epoch() for run in runs}
+        logits: dict[Run, list[Tensor]] = {run: [] for run in runs}
+        for turn in itertools.zip_longest(*batches.values()):
+            for run, batch in zip(runs, turn, strict=True):
+                if batch is not None:
+                    logits[run].append(run.step(batch))
+    seconds = (time.perf_counter() - started) / len(runs)
+    return [run.end_epoch(torch.cat(batches[run]), torch.cat(logits[run]), seconds) for run in runs]
 
 
 class _Strip:

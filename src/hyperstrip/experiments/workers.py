@@ -31,7 +31,7 @@ from hyperstrip.experiments.own_code import UserCode, blaming, try_out
 from hyperstrip.experiments.records import Checkpoint
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.tasks import Setup, load_data
-from hyperstrip.experiments.training import Run
+from hyperstrip.experiments.training import Run, train_in_turn
 
 
 @dataclass(frozen=True)
@@ -159,29 +159,34 @@ def try_kinds(
 _SECONDS_A_CHECKPOINT = 1
 
 
-def advance(order: Order, user_code: UserCode | bytes | None) -> bytes | None:
-    """The next checkpoint; or None, if this worker still lacks the sweep's code and data."""
-    kept, spec = _kept_for(order.sweep), order.spec
+def advance(orders: Sequence[Order], user_code: UserCode | bytes | None) -> list[bytes] | None:
+    """Each run's next checkpoint; or None, if this worker still lacks the sweep's code and data."""
+    kept = _kept_for(orders[0].sweep)
     if kept.user_code is None:
         if user_code is None:
             return None
         kept.user_code = _unpacked(user_code)
-    run, state = kept.runs.pop(spec, (None, None))
-    if run is None or state != order.state:
-        data = load_data(
-            kept.user_code.tasks[spec.dataset], spec.backbone, order.setup, spec.image_scale
-        )
-        run = Run(
-            spec, data, Checkpoint.from_bytes(order.state) if order.state else None, kept.user_code
-        )
-    deadline, checkpoint = time.monotonic() + _SECONDS_A_CHECKPOINT, run.train_epoch()
-    while checkpoint.record.status == "running" and time.monotonic() < deadline:
-        checkpoint = run.train_epoch()
-    record = replace(checkpoint.record, fingerprints=order.fingerprints)
-    state = replace(checkpoint, record=record).to_bytes()
-    if record.status == "running":
-        kept.runs[spec] = run, state
-    return state
+    runs = [_run_for(order, kept.runs, kept.user_code) for order in orders]
+    deadline, checkpoints = time.monotonic() + _SECONDS_A_CHECKPOINT, train_in_turn(runs)
+    while all(c.record.status == "running" for c in checkpoints) and time.monotonic() < deadline:
+        checkpoints = train_in_turn(runs)
+    states = []
+    for order, run, checkpoint in zip(orders, runs, checkpoints, strict=True):
+        record = replace(checkpoint.record, fingerprints=order.fingerprints)
+        states.append(replace(checkpoint, record=record).to_bytes())
+        if record.status == "running":
+            kept.runs[order.spec] = run, states[-1]
+    return states
+
+
+def _run_for(order: Order, kept: dict[RunSpec, tuple[Run, bytes]], user_code: UserCode) -> Run:
+    """The one that this worker has kept, unless the order goes on from another checkpoint."""
+    spec = order.spec
+    run, state = kept.pop(spec, (None, None))
+    if run and state == order.state:
+        return run
+    data = load_data(user_code.tasks[spec.dataset], spec.backbone, order.setup, spec.image_scale)
+    return Run(spec, data, Checkpoint.from_bytes(order.state) if order.state else None, user_code)
 
 
 def _global_generator(number: int) -> Any:

@@ -28,11 +28,32 @@ RANDOM_CONSTRUCTORS = "rand randn randint randperm"
 INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
 
 cards_of_storages = weakref.WeakKeyDictionary()
+cards_of_generators = {}
 generators = [torch.Generator() for _ in range(CARDS)]
 for generator in generators:
     generator.seed()
 cuda = SimpleNamespace(in_use=False)
 real_device, real_to = torch._C.TensorBase.device.__get__, Tensor.to
+
+
+class Generator(torch.Generator):
+    """One that is made for a card draws only there."""
+
+    def __new__(cls, device="cpu"):
+        return super().__new__(cls)
+
+    def __init__(self, device="cpu"):
+        if card_named(device) is not None:
+            open_context()
+            cards_of_generators[self._cdata] = card_named(device), self  # which keeps that address
+
+
+def generator_for(card, given):
+    if given is None:
+        return generators[card]
+    if cards_of_generators.get(given._cdata, [None])[0] != card:
+        raise RuntimeError("Expected a 'cuda' device type for generator but found 'cpu'")
+    return given
 
 
 def open_context():
@@ -104,7 +125,9 @@ def on_any_device(constructor, random):
         if options.get("device") is None:
             return constructor(*arguments, **options)
         if (card := card_named(options["device"])) is not None:
-            options |= {"device": "cpu"} | ({"generator": generators[card]} if random else {})
+            options["device"] = "cpu"
+            if random:
+                options["generator"] = generator_for(card, options.get("generator"))
         return place(constructor(*arguments, **options), card)
 
     return construct
@@ -131,9 +154,7 @@ class Cards(TorchDispatchMode):
         if mixed or len(cards) > 1:
             raise RuntimeError(f"Expected all tensors to be on the same device, in {name}")
         if any(argument.name == "generator" for argument in operator._schema.arguments):
-            if options.get("generator") is not None:
-                raise RuntimeError("Expected a 'cuda' device type for generator but found 'cpu'")
-            options = options | {"generator": generators[card]}
+            options = options | {"generator": generator_for(card, options.get("generator"))}
         result = operator(*arguments, **options)
         for leaf in tree_leaves(result):
             if isinstance(leaf, Tensor):
@@ -168,6 +189,7 @@ for name in (*CONSTRUCTORS.split(), *RANDOM_CONSTRUCTORS.split()):
 real_one_hot = torch.nn.functional.one_hot  # it makes its result out of the mode's sight
 torch.nn.functional.one_hot = lambda x, classes=-1: real_one_hot(x.cpu(), classes).to(x.device)
 
+torch.Generator = Generator
 torch.cuda.device_count = lambda: CARDS
 torch.cuda.is_initialized = lambda: cuda.in_use
 torch.cuda.current_device = opening(0)
