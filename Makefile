@@ -2,12 +2,14 @@
 # Only the command line can set it: a shell's own ENV, which clusters set, means something else.
 ENV = .venv
 PYTHON ?= python3
-RUN := $(if $(ENV),$(ENV)/bin/python,python) -m
+RUN := $(if $(ENV),$(ENV)/bin/python,$(PYTHON)) -m
 CHAPTERS ?= $(wildcard book/*/*.ipynb)
 # make book RUNS=folder builds a separate site from your records, in YOURS.
 RUNS =
 YOURS = _build/yours
 PYTEST := OMP_NUM_THREADS=1 $(RUN) pytest -n auto --maxprocesses 4
+# These run from the source tree, with no network and none of the site's packages.
+GPU_TESTS = tests/experiments/test_devices.py tests/experiments/test_gpu_habits.py tests/book/test_width_study.py
 SITE := $(if $(ENV),$(ENV)/bin/)jupyter-book build -W -n --keep-going --all --quiet
 
 .PHONY: book html test test-slow test-gpu
@@ -37,7 +39,7 @@ test-slow: $(if $(ENV),$(ENV)/.dev)
 	$(RUN) pytest -m slow
 
 test-gpu: $(if $(ENV),$(ENV)/.dev)
-	$(RUN) pytest -m gpu -s tests/experiments tests/book
+	PYTHONPATH="src:book/lib:$$PYTHONPATH" $(RUN) pytest -m gpu -s $(GPU_TESTS)
 
 $(ENV)/bin/python:
 	$(PYTHON) -m venv $(ENV)

@@ -1,5 +1,6 @@
 """What a record says of the code and the machine that made it."""
 
+import os
 import platform
 import re
 import subprocess
@@ -30,9 +31,12 @@ def _processor() -> str:
 
 @cache
 def _commit() -> str:
-    """The checkout's commit, marked -dirty if src/ differs from it."""
+    """The checkout's commit, marked -dirty if src/ differs from it.
+
+    A copy without .git can be told its commit.
+    """
     if CHECKOUT is None or not (CHECKOUT / ".git").exists():
-        return "unknown"
+        return os.environ.get("HYPERSTRIP_COMMIT") or "unknown"
 
     def git(*arguments: str) -> str:
         return subprocess.check_output(["git", *arguments], cwd=CHECKOUT, text=True).strip()
