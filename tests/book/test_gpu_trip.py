@@ -17,7 +17,7 @@ from hyperstrip.experiments import origins
 
 TRIP = ROOT / "benchmarks/gpu.py"
 #: What only the site, the notebooks or a cluster need.
-ABSENT = "sphinx jupyter_book playwright distributed nbformat papermill IPython bokeh trimesh"
+ABSENT = "myst_nb jupyter_book playwright distributed nbformat papermill IPython bokeh trimesh"
 
 
 def test_the_gpu_tests_are_all_named_and_need_none_of_the_sites_packages():
