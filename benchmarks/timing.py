@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from loky import cpu_count
 from torch import nn
 
 from hyperstrip.experiments.origins import provenance
@@ -68,5 +69,5 @@ def for_regioncam(model: nn.Module) -> Any:
 
 def save(path: Path, results: dict[str, Any]) -> None:
     about = provenance(torch.device("cpu")) | {"precision": "float64"}
-    about |= {"regioncam": version("regioncam"), "repeats": REPEATS, "cores": os.cpu_count()}
+    about |= {"regioncam": version("regioncam"), "repeats": REPEATS, "cores": cpu_count()}
     write_atomically(path, f"{json.dumps({'provenance': about} | results, indent=1)}\n".encode())

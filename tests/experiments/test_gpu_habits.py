@@ -20,14 +20,8 @@ from hyperstrip.support.files import BOOK_DATA
 pytestmark = pytest.mark.usefixtures("users_folder")
 
 
-def need_the_new_tf32_switches():
-    if not hasattr(torch.backends.cudnn, "conv"):
-        pytest.skip("torch has fp32_precision from 2.9 on")
-
-
 @contextmanager
 def ieee(device):
-    need_the_new_tf32_switches()
     torch.backends.cudnn.conv.fp32_precision = "ieee"
     yield
     torch.backends.cudnn.conv.fp32_precision = "tf32"
@@ -85,7 +79,6 @@ def test_a_programs_own_settings_change_no_result(habit, device):
 
 
 def test_float32_in_a_record_means_no_tf32(device):
-    need_the_new_tf32_switches()
     x, kernel = torch.rand(8, 64, 16, 16), torch.rand(64, 64, 3, 3) - 0.5
     before = torch.backends.cudnn.conv.fp32_precision
     with arithmetic.repeatable():

@@ -47,3 +47,17 @@ def test_a_mid_run_checkpoint_with_tallies_resumes_to_the_same_record(with_talli
     assert record.provenance["commit"].startswith("21f39ce")
     assert record.history[-1]["test_loss"] == pytest.approx(0.296453, rel=1e-4)
     assert sum(record.tallies.right[-1]) / sum(record.tallies.rows) == 0.8875
+
+
+def test_older_tallies_of_repeated_rows_are_not_mixed_with_newer_ones(with_tallies):
+    assert with_tallies(["relu", "cone"], "repeated", "0-4").gaps()["runs"].item() == 5
+    assert (
+        with_tallies(["relu", "cone"], "repeated", "0-5").gaps()["covers"].item() == "seeds alone"
+    )
+    assert with_tallies(["relu", "cone"], "load", "0-5").gaps()["covers"].item() != "seeds alone"
+
+
+def test_an_older_run_on_unix_times_opens_but_is_not_taken_for_a_new_one(with_tallies):
+    assert hs.read_runs("runs/mine@timed").table()["runs"].tolist() == [1]
+    with pytest.raises(hs.HyperstripError, match="the data set mine:timed has changed"):
+        with_tallies(["relu"], "timed", [0])

@@ -1,3 +1,4 @@
+import argparse
 import http.client
 import json
 import os
@@ -6,13 +7,15 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
+from filelock import SoftFileLock
 
 from hyperstrip import HyperstripError
 from hyperstrip.cli import main
-from hyperstrip.commands.sweeping import read_plan
+from hyperstrip.commands.sweeping import add_arguments, read_plan
 from hyperstrip.experiments import workers
 from hyperstrip.experiments.records import (
     checkpoint_path,
@@ -24,6 +27,7 @@ from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.sweep import _RUNS_IN_TURN, _Sweep, sweep
 from hyperstrip.experiments.training import train_in_turn
 from hyperstrip.experiments.workers import local_workers
+from hyperstrip.support import files
 from hyperstrip_book import plans
 
 SHORT = RunSpec("imagenette", "cone", 10, 0, epochs=2)
@@ -222,3 +226,41 @@ def test_training_imports_no_geometry_or_notebook_package(data_dir, tmp_path):
     where = "--data-dir", data_dir, "--runs-dir", tmp_path
     output = subprocess.check_output([sys.executable, "-c", script, *runs.split(), *where])
     assert output.decode().splitlines()[-1] == "set()"
+
+
+def test_a_lock_that_another_host_left_is_named(data_dir, tmp_path, monkeypatch):
+    """Without flock, filelock takes a file that exists for a lock that is held."""
+    locks = [checkpoint_path(tmp_path, SHORT).with_suffix(".lock"), tmp_path / "data.lock"]
+    for lock in locks:
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        lock.write_text("1234\nanother-host\n")
+    said = []
+
+    def obey(message, **_):
+        said.append(message)
+        next(lock for lock in locks if str(lock) in message).unlink()
+
+    for module in ("experiments.sweep", "support.files"):
+        monkeypatch.setattr(sys.modules[f"hyperstrip.{module}"], "FileLock", SoftFileLock)
+    monkeypatch.setattr(files, "warnings", SimpleNamespace(warn=obey))
+    monkeypatch.setattr(files, "_SECONDS_IN_SILENCE", 0)
+    with files.locked(locks[1]):
+        assert len(sweep([SHORT], tmp_path, data_dir=data_dir)) == 1
+    assert len(said) == 2 and all("requeued a job, delete" in message for message in said)
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_any_training(tmp_path):
+    (tmp_path / "imagenette").write_text("a file, where the records' folder should be")
+    with pytest.raises(OSError, match="imagenette"):
+        sweep([SHORT], tmp_path, data_dir=tmp_path / "no data")
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="only Linux can limit the cores")
+def test_the_jobs_follow_the_cores_that_we_may_use():
+    cores, parser = os.sched_getaffinity(0), argparse.ArgumentParser()
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        add_arguments(parser)
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert parser.get_default("jobs") == 1

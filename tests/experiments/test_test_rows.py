@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from comparisons import TEST, TRAIN, compare
@@ -122,3 +123,13 @@ def test_the_training_set_as_the_test_set_gets_a_warning(recwarn):
     for name, test in {"same": TRAIN, "part": (TRAIN[0][::-3].copy(), TRAIN[1][::-3])}.items():
         with pytest.warns(UserWarning, match="test inputs are in the training set too"):
             compare(data=(TRAIN, test), name=name)
+
+
+def test_repeating_the_test_rows_gives_no_more_evidence():
+    repeated = [part.iloc[np.tile(range(len(part)), 5)] for part in TEST]
+    once, five_times = (
+        compare(["relu", "cone"], (TRAIN, test), seeds="0-4", widths=2, name=name).gaps()
+        for name, test in {"once": TEST, "five times": repeated}.items()
+    )
+    pd.testing.assert_frame_equal(once, five_times)
+    assert once["covers"].item() == "seeds and test rows"

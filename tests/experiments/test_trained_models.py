@@ -1,11 +1,13 @@
 """A model from `hs.compare` knows its columns and its labels."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from comparisons import compare
 from matplotlib.figure import Figure
 from torch import nn
+from torch.utils.data import TensorDataset
 from wine import BOX, CODES, X, Y
 
 import hyperstrip as hs
@@ -116,3 +118,86 @@ def test_it_can_be_scripted_and_traced():
     model, x = trained(), torch.tensor(X.to_numpy()).float()
     for convert in (torch.jit.script, torch.fx.symbolic_trace):
         torch.testing.assert_close(convert(model)(x), model(x))
+
+
+def test_it_takes_one_row_and_any_floats():
+    model, x = trained(), torch.tensor(X.to_numpy())
+    expected = model(x.float())
+    torch.testing.assert_close(model(x), expected)
+    for row in (x[3], x[3].tolist(), x[3].numpy()):
+        torch.testing.assert_close(model(row), expected[3:4])
+    torch.testing.assert_close(torch.vmap(model)(x[:5, None])[:, 0], expected[:5])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda table: table.to_numpy()[:, :1], r"shape \(n, 2\), not \(178, 1\)"),
+        (lambda table: torch.ones(4, 3), r"shape \(n, 2\), not \(4, 3\)"),
+        (lambda table: table.assign(hue=table["hue"].shift(-1)), "in row 177, column 'hue'"),
+        (lambda table: torch.full((2, 2), torch.inf), "NaN or infinity, in row 0"),
+        (lambda table: table.assign(hue="red"), "column 'hue' must hold numbers"),
+        (lambda table: [["red", 1]], "must be numbers"),
+    ],
+)
+def test_it_checks_its_input_as_training_does(spoil, message):
+    table = X[["ash", "hue"]]
+    with pytest.raises(hs.HyperstripError, match=message):
+        trained(table=table)(spoil(table))
+
+
+def test_a_line_through_too_few_columns_is_refused():
+    with pytest.raises(hs.HyperstripError, match=r"shape \(n, 2\)"):
+        hs.skelex_line(trained(table=X[["ash", "hue"]].to_numpy()), [0], [1])
+
+
+def test_a_model_of_cifar10_refuses_images_of_another_scale_or_order(images, monkeypatch):
+    monkeypatch.setattr("hyperstrip.experiments.workers.load_data", lambda *_: images)
+    model, pixels = compare(data="cifar10", epochs=1).model("relu"), images[1].inputs[:4]
+    torch.testing.assert_close(model(pixels.numpy().astype(float)), model(pixels))
+    assert model(pixels * 0).shape == (4, 10)
+    for scaled in (pixels / 255, (pixels / 255 - 0.5) / 0.25):
+        with pytest.raises(hs.HyperstripError, match="from 0 to 255, and these look scaled"):
+            model(scaled)
+    with pytest.raises(hs.HyperstripError, match="look scaled"):
+        hs.skelex_line(model, *(pixels[:2] / 255))
+    with pytest.raises(hs.HyperstripError, match=r"shape \(n, 32, 32, 3\)"):
+        model(pixels.permute(0, 3, 1, 2))
+
+
+def test_a_model_of_scaled_images_refuses_bytes(images):
+    pixels, labels = images[0].inputs[:8, :4, :4], torch.arange(8) % 2
+    model = compare(data=[(pixels / 255, labels)] * 2).model("relu")
+    with pytest.raises(hs.HyperstripError, match="these images are bytes"):
+        model(pixels.numpy())
+
+
+def timed(start):
+    """The class follows from the seconds alone."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"time": start + random.integers(60, size=300), "noise": random.random(300)}
+    )
+    late = table["time"] > start + 29
+    return (table[:200], late[:200]), (table[200:], late[200:])
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, np.array, lambda X: torch.tensor(X.to_numpy())])
+def test_a_column_of_unix_times_is_learned_as_without_its_offset(form):
+    start, found = 1_700_000_000, {}
+    for offset in (0, start):
+        data = [(form(table), labels) for table, labels in timed(offset)]
+        results = compare(data=data, name=str(offset), epochs=20)
+        found[offset] = results.model("relu")(data[1][0])
+    torch.testing.assert_close(found[start], found[0], atol=1e-3, rtol=0)
+    assert results.table()["mean"].item() > 0.9
+    line = hs.skelex_line(results.model("relu"), [start, 0.5], [start + 59, 0.5])
+    assert [t for t, *_ in line.changes] == pytest.approx([0.5], abs=0.06)
+
+
+def test_such_a_column_is_refused_where_nothing_standardises_it():
+    data = timed(1_700_000_000)
+    sets = [TensorDataset(*(torch.tensor(part.to_numpy()) for part in pair)) for pair in data]
+    for arguments in ({"data": data, "standardise": False}, {"data": sets}):
+        with pytest.raises(hs.HyperstripError, match="Subtract its mean first"):
+            compare(**arguments)

@@ -37,7 +37,7 @@ def made_up(accuracy):
         end = {"validation_accuracy": score, "validation_loss": 1, "test_accuracy": 1.5 - score}
         return Record(spec, "finished", [end], {}, {}, majority=0.5)
 
-    return lambda specs: [record(spec) for spec in specs]
+    return lambda specs, request: [record(spec) for spec in specs]
 
 
 def peaking_at(**best):

@@ -15,10 +15,11 @@ returns a module that gives logits, and activation() makes a new layer.
 
 import argparse
 import json
-import os
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from loky import cpu_count
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import tuning
@@ -88,7 +89,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where.add_argument(
         "--jobs",
         metavar="N",
-        default=min(os.cpu_count() or 1, 4),
+        default=min(cpu_count(), 4),
         help="runs at a time, each a process with one thread; default one a core, up to 4",
     )
     where.add_argument(

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
-from filelock import FileLock
 from huggingface_hub import hf_hub_download
 from torch import nn
 from torch.utils.data import DataLoader
@@ -15,7 +14,7 @@ from torchvision.datasets import CIFAR10, Imagenette
 
 from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
-from hyperstrip.support.files import fetching, write_atomically
+from hyperstrip.support.files import fetching, locked, write_atomically
 from hyperstrip.support.progress import bar
 
 
@@ -24,7 +23,7 @@ def load_cifar10(folder: Path, download: bool = False) -> tuple[Split, Split]:
     with fetching("CIFAR-10", "cifar-10-batches-py", folder, download):
         if download:
             folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder / "cifar10.lock"):
+            with locked(folder / "cifar10.lock"):
                 CIFAR10(folder, download=True)
         sets = [CIFAR10(folder, train=train) for train in (True, False)]
     train, test = (Split(torch.tensor(s.data).contiguous(), torch.tensor(s.targets)) for s in sets)
@@ -104,7 +103,7 @@ def load_imagenette(
     cache = cache_path(folder, backbone, image_scale)
     if not cache.exists():
         images = _images(folder, download, _BACKBONES[backbone][2])
-        with FileLock(cache.with_suffix(".lock")):
+        with locked(cache.with_suffix(".lock")):
             if not cache.exists():  # another process may have made it while this one waited
                 features = _extract(images, backbone, device, image_scale)
                 write_atomically(cache, safetensors.torch.save(features))
@@ -136,7 +135,7 @@ def _images(
 ) -> dict[str, Imagenette]:
     with fetching("Imagenette", "imagenette2-160", folder, download):
         if download:
-            with FileLock(folder / "imagenette.lock"):
+            with locked(folder / "imagenette.lock"):
                 if not _is_unpacked(folder):
                     _Refetched(folder, size="160px", download=True)
         images = {name: Imagenette(folder, name, "160px", False, preprocessing) for name in _IMAGES}

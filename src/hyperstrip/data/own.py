@@ -25,6 +25,12 @@ _HELD_BYTES = 2**30
 _SPOT_CHECKS = 200
 # Numbers are a quantity, and no classes, if many differ and a quarter of those have few rows.
 _MANY_LABELS, _FEW_ROWS = 10, 5
+# Float32 blurs a column if it moves a value by this share of the column's deviation.
+_MOST_BLUR = 0.01
+BLURRED = (
+    "a column is so far from 0, for its spread, that float32 loses the differences between its "
+    "values. Subtract its mean first."
+)
 #: A set's inputs, its labels, and what the inputs were divided by.
 _Part = tuple[Any, list[Any], int]
 
@@ -39,6 +45,10 @@ class OwnData:
     divisor: int
     columns: tuple[str, ...] | None  # a table's
     labels: tuple[str, ...] | None  # in the order of the outputs, unless they are mere positions
+    #: For each test row, the place of its input among the distinct ones.
+    test_places: Tensor
+    #: What was subtracted from each column, if float32 could not have held one as it was.
+    offsets: Tensor | None
 
 
 @dataclass(frozen=True)
@@ -64,11 +74,12 @@ def read_data(data: Any) -> OwnData:
         )
     digest, parts = hashlib.sha256(), []
     columns = getattr(data[0][0], "columns", None) if isinstance(data[0], tuple | list) else None
+    offsets = _offsets(data[0][0]) if isinstance(data[0], tuple | list) and data[0] else None
     for name, part in zip(("the training", "the test"), data, strict=True):
         if isinstance(part, Dataset) or not isinstance(part, tuple | list) and _is_indexed(part):
             parts.append(_from_dataset(part, name, digest))
         elif isinstance(part, tuple | list) and len(part) == 2:
-            parts.append(_from_pair(part, columns, name, digest))
+            parts.append(_from_pair(part, columns, offsets, name, digest))
         else:
             raise HyperstripError(
                 f"{name} set must be a pair (X, y) or a torch Dataset, not a {type(part).__name__}"
@@ -97,7 +108,30 @@ def read_data(data: Any) -> OwnData:
         )
     names = tuple(map(str, () if columns is None else columns)) or None
     digested = digest.hexdigest()[:16]
-    return OwnData(*splits, len(known), digested, divisor, names, unless_positions(known))
+    label_names, places = unless_positions(known), _places(splits[1])
+    return OwnData(*splits, len(known), digested, divisor, names, label_names, places, offsets)
+
+
+def _places(split: Split) -> Tensor:
+    batches = torch.arange(len(split)).split(_SPOT_CHECKS)
+    digests = [_digest_of(x) for rows in batches for x in split.inputs[rows]]
+    places = {digest: place for place, digest in enumerate(dict.fromkeys(digests))}
+    return torch.tensor([places[digest] for digest in digests])
+
+
+def _offsets(table: Any) -> Tensor | None:
+    """The mean of each column that float32 would blur, such as Unix times, and 0 for the others."""
+    try:
+        values = np.asarray(without_tensors(table))
+        if values.ndim > 2 or values.dtype == np.float32:
+            return None
+        values = values.astype(np.float64).reshape(len(values), -1)
+    except (TypeError, ValueError):  # `_as_inputs` says what is wrong with it
+        return None
+    with np.errstate(all="ignore"):
+        spread, rounding = values.std(0), abs(values - values.astype(np.float32)).max(0, initial=0)
+        blurred = (rounding > _MOST_BLUR * spread) & (np.ptp(values, 0) > 0) & np.isfinite(rounding)
+    return torch.tensor(np.where(blurred, values.mean(0), 0)).float() if blurred.any() else None
 
 
 def _repeats(train: Any, test: Any) -> bool:
@@ -121,7 +155,7 @@ def _is_indexed(part: Any) -> bool:
     return isinstance(part, Sized) and hasattr(part, "__getitem__") and not hasattr(part, "shape")
 
 
-def _from_pair(pair: Any, columns: Any, name: str, digest: Any) -> _Part:
+def _from_pair(pair: Any, columns: Any, offsets: Tensor | None, name: str, digest: Any) -> _Part:
     X, y = pair
     if columns is not None and hasattr(X, "columns") and list(X.columns) != list(columns):
         if odd := set(X.columns) ^ set(columns):
@@ -138,6 +172,9 @@ def _from_pair(pair: Any, columns: Any, name: str, digest: Any) -> _Part:
     if len(inputs) != len(labels):
         raise HyperstripError(f"{name} set has {len(inputs):,} inputs but {len(labels):,} labels")
     inputs, divisor = _scaled(inputs[:, None] if inputs.dim() == 1 else inputs)
+    if offsets is not None and inputs.shape[1:] == offsets.shape:
+        exact = torch.from_numpy(np.array(without_tensors(X), np.float64)).view(inputs.shape)
+        inputs = (exact - offsets).float().contiguous()
     for row, column in (~inputs.flatten(1).isfinite()).nonzero()[:1].tolist():
         where = f", column {X.columns[column]!r}" if hasattr(X, "columns") else ""
         raise HyperstripError(f"{name} inputs hold NaN or infinity, in row {row}{where}")
@@ -151,6 +188,8 @@ def _from_dataset(dataset: Any, name: str, digest: Any) -> _Part:
     before, rows = _random_states(), range(0, len(dataset), -(-len(dataset) // _SPOT_CHECKS))
     first, again = ([_digest_of(_example(dataset, row, name)[0]) for row in rows] for _ in range(2))
     unseeded = first != again and _random_states() == before
+    if _random_states() == before:  # or reading it again would change its later inputs
+        _refuse_blurred(dataset, rows, name)
     if unseeded:
         warnings.warn(
             f"{name} set draws from a random generator of its own, so its runs cannot be repeated, "
@@ -172,6 +211,11 @@ def _from_dataset(dataset: Any, name: str, digest: Any) -> _Part:
         labels,
         _example(dataset, 0, name)[2],
     )
+
+
+def _refuse_blurred(dataset: Any, rows: range, name: str) -> None:
+    if _offsets([dataset[row][0] for row in rows]) is not None:
+        raise HyperstripError(f"in {name} set, {BLURRED}")
 
 
 def _digest_of(inputs: Tensor) -> bytes:

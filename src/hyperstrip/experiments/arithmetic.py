@@ -21,8 +21,6 @@ def _backend_settings() -> list[tuple[Any, str, Any]]:
     ]
     # Torch has two sets of switches for TF32, and `cudnn.flags` fails unless they agree.
     settings.append((cudnn, "allow_tf32", False))
-    if not hasattr(cudnn, "conv"):  # before torch 2.9, there is only the old set
-        return [*settings, (cuda.matmul, "allow_tf32", False)]
     kernels = [cudnn, cuda.matmul, mkldnn.matmul]  # type: ignore[attr-defined]
     kernels += [getattr(backend, kind) for backend in (cudnn, mkldnn) for kind in ("conv", "rnn")]
     return [*settings, *((kernel, "fp32_precision", "ieee") for kernel in kernels)]

@@ -12,7 +12,7 @@ from hyperstrip.activations import LABELS, activation
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import tuning
 from hyperstrip.experiments.hardware import device_name
-from hyperstrip.experiments.records import Record, find_records, record_path
+from hyperstrip.experiments.records import Record, Request, find_records, record_path
 from hyperstrip.experiments.results import Results
 from hyperstrip.experiments.spec import SEEDS, RunSpec, activation_name, handed_over
 from hyperstrip.experiments.sweep import sweep
@@ -52,9 +52,11 @@ def compare(
 ) -> Results:
     """Train each activation at each width and seed, unless that run has a record already.
 
-    ``"cifar10"`` and ``"imagenette"`` get the paper's protocol. Your own data gets no dropout,
-    standardised columns and activations, and for every activation the same search over learning
-    rates, which are chosen on validation data.
+    ``"cifar10"`` gets the protocol of the paper's Tables 2 to 4, and ``"imagenette"`` the same on
+    a ResNet-18's features. The book's Tables 5 to 7 take
+    ``backbone="vgg16", image_scale=1/13.5, batch_size=16, dropout=0``. Your own data gets
+    no dropout, standardised columns and activations, and for every activation the same search over
+    learning rates, which are chosen on validation data.
     A setting that you give is obeyed; one that you leave at None gets that default.
 
     It can be stopped at any time, and loses at most an epoch and a second. If your code or data
@@ -66,6 +68,7 @@ def compare(
         torch ``Dataset``; or a function that returns those.
     :param model: ``build(activation, width)``, which returns a module that gives logits.
         ``activation()`` makes a new layer. By default, the book's model.
+    :param seeds: such as ``range(10)`` or ``"0-9"``. A number is that one seed.
     :param epochs: 30 by default.
     :param batch_size: 64 for CIFAR-10, and otherwise 32.
     :param learning_rate: one, or a list to search. The paper's is 1e-4.
@@ -109,7 +112,7 @@ def compare(
     folder = Path(runs_dir).expanduser()
     from_book: dict[RunSpec, Record] = {}
 
-    def run(specs: list[RunSpec]) -> list[Record]:
+    def run(specs: list[RunSpec], request: Request | None) -> list[Record]:
         unrecorded = [spec for spec in specs if book and not record_path(folder, spec).exists()]
         from_book.update({r.spec: r for r in find_records(BOOK_DATA / "runs", unrecorded)})
         records = sweep(
@@ -123,6 +126,7 @@ def compare(
             progress=progress,
             train=train,
             given=given,
+            request=request,
         )
         return [*records, *from_book.values()]
 
@@ -146,13 +150,14 @@ def compare(
         validation_fraction=validation_fraction,
         options=options,
     )
-    tuning.warn_of_weak_runs(records)
     recorded = {record.spec for record in records}
+    missing = tuple(spec for spec in specs if spec not in recorded)
+    tuning.warn_of_weak_runs(records, missing)
     return Results(
         tuple(record for record in records if record.spec not in from_book),
         tuple(from_book.values()),
         labels,
-        tuple(spec for spec in specs if spec not in recorded),
+        missing,
         folder.absolute(),
         given,
         device_name(device),

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hyperstrip import activations
-from hyperstrip.data.own import OwnData, read_data
+from hyperstrip.data.own import BLURRED, OwnData, read_data
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import arithmetic, fingerprints, hardware, seeding
 from hyperstrip.experiments.code_digests import Describer, digest, digests_of
@@ -177,6 +177,8 @@ def _try_on(user_code: UserCode, spec: RunSpec, device: torch.device) -> Fingerp
     found: dict[str, Any] = {}
     with _afresh("test"):
         if data := user_code.data.get(spec.dataset):
+            if data.offsets is not None and not spec.standardise:
+                raise HyperstripError(f"in the data set {spec.dataset}, {BLURRED}")
             found[f"the data set {spec.dataset}"] = data.digest
             inputs = data.train.inputs[:4].to(device, copy=True)
         else:
@@ -296,9 +298,15 @@ def _try_model(user_code: UserCode, spec: RunSpec, inputs: Tensor) -> None:
                     f"{what} must return logits of shape {len(batch), classes}, one for each input "
                     f"and class, not {given}"
                 )
-            functional.cross_entropy(
-                logits, batch.new_zeros(len(batch), dtype=torch.int64)
-            ).backward()
+            loss = functional.cross_entropy(logits, batch.new_zeros(len(batch), dtype=torch.int64))
+            loss.backward()
+            gradients = (weight.grad for weight in model.parameters() if weight.grad is not None)
+            if loss.isfinite() and any(gradient.isnan().any() for gradient in gradients):
+                raise HyperstripError(
+                    f"{what} with {spec.activation} has a finite loss, but its gradient is NaN, so "
+                    "every run would diverge. torch.where, for one, takes the gradient of both "
+                    "branches: clamp the input of a branch such as z.sqrt()."
+                )
             new_optimizer(spec.optimizer, spec.learning_rate, model).step()
     with blaming(f"in eval mode, {what} with {spec.activation}"), torch.no_grad():
         model.eval()(inputs.clone())

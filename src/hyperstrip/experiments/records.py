@@ -28,6 +28,18 @@ class Tallies:
 
     rows: list[int]  # in each group
     right: list[list[int]]  # (epochs, groups); a run that an older release began lacks its first
+    #: How many different inputs there are. Equal ones share a group, unless this is None.
+    distinct: int | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """The search over learning rates that a run was trained for. It shows which runs are owed."""
+
+    activations: list[str]
+    widths: list[int]
+    seeds: list[int]
+    learning_rate: list[float] | None  # None for the default rates, which may widen
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,7 @@ class Record:
     fingerprints: dict[str, Any] = field(default_factory=dict)  # of a user's code and data
     majority: float | None = None  # the commonest class's share of the training set
     tallies: Tallies | None = None  # for a user's data
+    request: Request | None = None
 
     @property
     def accuracy(self) -> float:
@@ -80,6 +93,7 @@ class Record:
             dict(fields.get("fingerprints", {})),
             fields.get("majority"),
             Tallies(**fields["tallies"]) if fields.get("tallies") else None,
+            Request(**fields["request"]) if fields.get("request") else None,
         )
 
 

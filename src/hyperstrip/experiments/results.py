@@ -1,6 +1,7 @@
 """Runs as tables: the same summaries and tests for a user's runs and for the book's."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -57,11 +58,13 @@ def read_runs(runs_dir: str | os.PathLike[str] = "runs", *, book: bool = True) -
     specs = [replace(cell, seed=seed) for cell in wanted for seed in SEEDS]
     recorded = {record.spec for record in records}
     specs = [spec for spec in specs if spec not in recorded]
-    tuning.warn_of_weak_runs(records)
+    missing = tuple(tuning.owed(records))
+    tuning.warn_of_weak_runs(records, missing)
     root = (
         folder.absolute() if (folder / records[0].spec.folder).is_dir() else folder.resolve().parent
     )
-    return Results(tuple(records), tuple(find_records(BOOK_DATA / "runs", specs)), folder=root)
+    from_book = tuple(find_records(BOOK_DATA / "runs", specs))
+    return Results(tuple(records), from_book, missing=missing, folder=root)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -178,27 +181,41 @@ class Results:
 
         ``low`` and ``high`` bound the 95% interval for that row alone. ``p`` is corrected for the
         number of rows by Holm's method, and decides the ``outcome``: higher, lower or undecided; or
-        pending, with fewer than five runs on either side.
+        pending, with fewer than five runs on either side, or until a search over learning rates is
+        complete. If any run diverged, ``diverged`` counts those on both sides.
 
         ``covers`` says what the interval allows for. On your own data it pairs the seeds, and also
-        allows for the luck of the test rows, whose number is in ``test_rows``. It covers the seeds
-        alone on the book's data sets, and for older records that lack tallies. There it is Welch's,
-        as for the paper's tables, or paired after a search over learning rates.
+        allows for the luck of the test rows, of which ``test_rows`` counts the distinct ones. It
+        covers the seeds alone on the book's data sets, and for older records that lack tallies.
+        There it is Welch's, as for the paper's tables, or paired after a search.
 
         :param target: compare the epochs to this accuracy instead. Lower is then faster.
         """
-        table, records = self.table(target), [*self.records, *self.from_book]
+        table, records = self.table(target), _with_alike_tallies([*self.records, *self.from_book])
         runs, levels = self._counted(target)
-        paired, test_rows = {}, {}
+        against, unfinished = self._label(against), tuning.unfinished(records, self.missing)
+        paired, test_rows, pending = {}, {}, set()
         for key, group in runs[runs["status"] != "missing"].groupby(levels):
             found = [records[row] for row in group.index]
             if tallies := next(filter(None, (record.tallies for record in found)), None):
-                test_rows[key] = sum(tallies.rows)
+                test_rows[key] = tallies.distinct or sum(tallies.rows)
             if tallies or found[0].spec.tuned:
                 paired[key] = by_seed(found, target)
-        gaps = statistics.gaps(table, self._label(against), paired)
+            if found[0].spec in unfinished:
+                pending.add(key)
+        gaps = statistics.gaps(table, against, paired, pending)
+        if (gaps["runs"] == 1).any() and not self.missing:
+            warnings.warn(
+                f"one run gives no test, which takes {statistics.RUNS_NEEDED}. A number, as in "
+                "seeds=5, is that one seed; five seeds are 0-4.",
+                stacklevel=2,
+            )
         if test_rows:
             gaps["test_rows"] = pd.array([test_rows.get(key) for key in gaps.index], "Int64")
+        if (diverged := table["diverged"]).any():
+            gaps["diverged"] = [
+                diverged[k] + diverged.get((*k[:-1], against), 0) for k in gaps.index
+            ]
         return gaps.assign(rate=table["rate"]) if "rate" in table else gaps
 
     def _label(self, name: str) -> str:
@@ -209,9 +226,12 @@ class Results:
     def model(self, activation: str, seed: int = 0, width: int | None = None) -> nn.Module:
         """A run's trained module, in eval mode and on the CPU; after a search, at the chosen rate.
 
+        Its weights are frozen. To train it on, call its ``requires_grad_()`` and ``train()``.
+
         It takes inputs as you gave them, as a tensor, an array or a data frame, and gives the
         logits of the sorted labels. It knows its columns and its labels, and so do its maps.
-        An export, such as to ONNX, takes the columns by position.
+        It refuses inputs of another shape or scale, and missing values. An export, such as to ONNX,
+        checks nothing, and takes the columns by position.
         PIL images go in as ``ToTensor`` makes them, CIFAR-10's as (n, 32, 32, 3) from 0 to 255,
         and Imagenette's as the backbone's features. Code that runs only on a GPU stays there.
 
@@ -280,6 +300,19 @@ def _frame(rows: list[tuple[RunSpec, Epoch]]) -> pd.DataFrame:
     numbers = ["epoch", *METRICS, "validation_accuracy", "to_target"]
     texts = [name for name in (*_SETTINGS, "seed", "status", "from") if name not in frame]
     return frame.assign(**dict.fromkeys(texts, ""), **dict.fromkeys(numbers, float("nan")))
+
+
+def _with_alike_tallies(records: list[Record]) -> list[Record]:
+    """Older tallies part equal test rows. Where newer ones show that there are such, they go."""
+    repeating = {
+        r.spec.dataset for r in records if (t := r.tallies) and 0 < (t.distinct or 0) < sum(t.rows)
+    }
+    return [
+        replace(r, tallies=None)
+        if r.spec.dataset in repeating and r.tallies and not r.tallies.distinct
+        else r
+        for r in records
+    ]
 
 
 def by_seed(records: Sequence[Record], target: float | None) -> statistics.BySeed:

@@ -3,7 +3,7 @@
 Welch's test needs only means, deviations and counts, so the paper's rows get it too.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ def compare(summary: pd.DataFrame, pairs: Mapping[str, tuple[Hashable, Hashable]
 
     The 95% interval is Welch's, for that pair alone. The p-value is Holm-corrected over all
     the pairs, and decides the outcome: higher, lower or undecided. A pair with too few runs
-    is pending, and still counts in the correction.
+    is pending, has no p, and still counts in the correction.
     """
     rows = [_welch(*(summary.reindex([key]).iloc[0] for key in pair)) for pair in pairs.values()]
     frame = pd.DataFrame(rows, list(pairs), _COLUMNS, dtype=float)
@@ -41,11 +41,14 @@ class BySeed(NamedTuple):
 
 
 def gaps(
-    summary: pd.DataFrame, against: str, by_seed: Mapping[Any, BySeed] | None = None
+    summary: pd.DataFrame,
+    against: str,
+    by_seed: Mapping[Any, BySeed] | None = None,
+    unfinished: Container[Any] = (),
 ) -> pd.DataFrame:
     """Each activation, the last level of the index, against one with the same settings.
 
-    Two rows are paired if `by_seed` holds the results of both.
+    Two rows are paired if `by_seed` holds the results of both. `unfinished` rows are pending.
     """
     keys, seeds, rows = [key for key in summary.index if key[-1] != against], by_seed or {}, []
     for key in keys:
@@ -56,7 +59,8 @@ def gaps(
             rows.append((*_welch(*(summary.reindex([row]).iloc[0] for row in (key, base))), False))
     frame = pd.DataFrame(rows, columns=[*_COLUMNS, "covers"], dtype=float)
     covers = frame.pop("covers").map({0: "seeds alone", 1: "seeds and test rows"})
-    frame = _judge(frame, RUNS_NEEDED).assign(covers=covers)
+    needed = [np.inf if key in unfinished else RUNS_NEEDED for key in keys]
+    frame = _judge(frame, needed).assign(covers=covers)
     frame = frame.set_axis(pd.MultiIndex.from_tuples(keys, names=summary.index.names))
     return frame.fillna({"runs": 0}).astype({"runs": int})
 
@@ -108,9 +112,9 @@ def _holm(p: pd.Series) -> np.ndarray:
     return multipletests(p.fillna(1), method="holm")[1] if len(p) else np.array([])
 
 
-def _judge(frame: pd.DataFrame, needed: int) -> pd.DataFrame:
+def _judge(frame: pd.DataFrame, needed: int | list[float]) -> pd.DataFrame:
     pending = ~(frame["runs"] >= needed)
-    frame["p"] = _holm(frame["p"].mask(pending))
+    frame["p"] = np.where(pending, np.nan, _holm(frame["p"].mask(pending)))
     cases = [pending, frame["p"] >= LEVEL, frame["difference"] > 0]
     return frame.assign(outcome=np.select(cases, ["pending", "undecided", "higher"], "lower"))
 

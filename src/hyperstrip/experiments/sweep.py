@@ -25,6 +25,7 @@ from hyperstrip.experiments.own_code import UserCode, try_out
 from hyperstrip.experiments.records import (
     Checkpoint,
     Record,
+    Request,
     checkpoint_path,
     find_records,
     read_checkpoint,
@@ -47,7 +48,7 @@ from hyperstrip.experiments.workers import (
 )
 from hyperstrip.support import parsing
 from hyperstrip.support.defaults import new_tensors_on_cpu
-from hyperstrip.support.files import write_atomically
+from hyperstrip.support.files import check_writable, locked, say_who_holds, write_atomically
 from hyperstrip.support.progress import bar
 
 #: How many runs a worker advances in turn. One fills a core, but leaves a card mostly waiting.
@@ -68,11 +69,12 @@ def sweep(
     progress: bool = True,
     train: bool = True,
     given: Mapping[str, Any] | None = None,
+    request: Request | None = None,
 ) -> list[Record]:
     """The records of these runs, training in the given order those that have none.
 
     With a Dask `scheduler`, the device and the data folder are each worker's own. `given`
-    holds a user's code and data, by their names in the specs.
+    holds a user's code and data, by their names in the specs. New records name the `request`.
     """
     specs, runs_dir = list(dict.fromkeys(specs)), Path(runs_dir).expanduser()
     jobs = parsing.count(jobs, "jobs")
@@ -97,13 +99,16 @@ def sweep(
             found = workers.submit(workers.names()[0], *task).result()
         else:
             found = [try_out(user_code, kind, setup.device) for kind in kinds]
+        for spec in {spec.dataset: spec for spec in owed}.values():
+            check_writable(record_path(runs_dir, spec))
         now = {key: value for prints in found for key, value in prints.items()}
         if owed and now:
             stack.enter_context(claiming(runs_dir, now))
         else:
             check_records(runs_dir, now)
         if owed:
-            with _Sweep(owed, runs_dir, progress, dict(zip(kinds, found, strict=True))) as work:
+            prints = dict(zip(kinds, found, strict=True))
+            with _Sweep(owed, runs_dir, progress, prints, request) as work:
                 work.run(workers, setup, sent)
     return find_records(runs_dir, specs)
 
@@ -115,9 +120,10 @@ class _Sweep(ExitStack):
         runs_dir: Path,
         progress: bool,
         prints: Mapping[RunSpec, Fingerprints],
+        request: Request | None,
     ) -> None:
         super().__init__()
-        self.name, self.runs_dir = uuid.uuid4().hex, runs_dir
+        self.name, self.runs_dir, self.request = uuid.uuid4().hex, runs_dir, request
         self.prints = {spec: prints.get(replace(spec, seed=0), {}) for spec in owed}
         self.waiting = list(owed)
         self.locks: dict[RunSpec, FileLock] = {}
@@ -138,7 +144,7 @@ class _Sweep(ExitStack):
     def run(self, workers: Workers, setup: Setup, user_code: UserCode | bytes) -> None:
         """A run stays with one worker, since its model may hold more than a checkpoint does."""
         running: dict[Future[list[bytes] | None], tuple[str, States]] = {}
-        most = _RUNS_IN_TURN[setup.device.partition(":")[0]]
+        most, told = _RUNS_IN_TURN[setup.device.partition(":")[0]], False
 
         def submit(name: str, states: States, with_code: bool = False) -> None:
             orders = [Order(self.name, s, setup, self.prints[s], states[s]) for s in states]
@@ -154,6 +160,9 @@ class _Sweep(ExitStack):
                     break
                 submit(idle.pop(0), states)
             if self.waiting and not running:
+                if not told:
+                    told = True
+                    say_who_holds([self._lock_path(spec) for spec in self.waiting])
                 self.bar.set_postfix_str("waiting for another sweep on this folder", refresh=False)
                 self.bar.update(0)
                 time.sleep(1)
@@ -185,9 +194,12 @@ class _Sweep(ExitStack):
                 unfinished[spec] = state
         return unfinished
 
+    def _lock_path(self, spec: RunSpec) -> Path:
+        return checkpoint_path(self.runs_dir, spec).with_suffix(".lock")
+
     def _claim(self, spec: RunSpec) -> bool:
-        """Take the run up, unless another sweep has. A killed sweep's locks free themselves."""
-        path = checkpoint_path(self.runs_dir, spec).with_suffix(".lock")
+        """Take the run up, unless another sweep has. A killed sweep's flocks free themselves."""
+        path = self._lock_path(spec)
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path, timeout=0)
         try:
@@ -201,7 +213,7 @@ class _Sweep(ExitStack):
         if not record_path(self.runs_dir, spec).exists():
             if checkpoint is None or checkpoint.record.status == "running":
                 return False
-            write_record(self.runs_dir, checkpoint.record)
+            write_record(self.runs_dir, replace(checkpoint.record, request=self.request))
         self.locks.pop(spec).release()
         self.bar.update(spec.epochs - self.epochs[spec])
         return True
@@ -236,12 +248,12 @@ def claiming(runs_dir: Path, now: Fingerprints) -> Iterator[None]:
     folder = runs_dir / "checkpoints" / ".sweeps"
     claim = folder / f"{uuid.uuid4().hex}.json"
     with FileLock(claim.with_suffix(".lock")):
-        with FileLock(folder / "turn.lock"):
+        with locked(folder / "turn.lock"):
             for other in filter(_is_running, folder.glob("*.json")):
                 if what := changed(now, json.loads(other.read_bytes())):
                     raise HyperstripError(
                         f"a sweep that is running in {runs_dir} has another version of {what}. "
-                        f"{_CURE}"
+                        f"{_CURE} If no sweep is running, delete {other.with_suffix('.lock')}."
                     )
             check_records(runs_dir, now)  # one may have ended just now
             write_atomically(claim, json.dumps(now).encode())

@@ -150,12 +150,18 @@ class Run:
         """Only for a user's data: the book's tables keep the paper's protocol."""
         if not is_own(self.spec.dataset):
             return None
+        places = self.user_code.data[self.spec.dataset].test_places
+        distinct = int(places.max()) + 1
+        shuffled = torch.randperm(distinct, generator=generator(0, "test"))
+        groups = [
+            torch.isin(places, part) for part in shuffled.tensor_split(min(_GROUPS, distinct))
+        ]
         right = (logits.argmax(1) == self.test.labels).cpu()
-        shuffled = right[torch.randperm(len(right), generator=generator(0, "test"))]
-        groups = shuffled.tensor_split(min(_GROUPS, len(right)))
-        earlier = self.record.tallies.right if self.record and self.record.tallies else []
-        counts = [int(group.sum()) for group in groups]
-        return Tallies([len(group) for group in groups], [*earlier, counts])
+        before = self.record.tallies if self.record else None
+        same_groups = before and (before.distinct or len(places)) == distinct
+        earlier = before.right if before and same_groups else []
+        counts = [int(right[group].sum()) for group in groups]
+        return Tallies([int(group.sum()) for group in groups], [*earlier, counts], distinct)
 
 
 @arithmetic.repeatable()

@@ -54,10 +54,12 @@ def trained_model(record: Record, folder: Path, given: Mapping[str, Any], device
         example = data.train.inputs[:1] if data else code.tasks[spec.dataset].example()
         model = code.model(spec, example.shape[1:], torch.device(device))
         model.load_state_dict(checkpoint.model)
-        if data:
-            first, last = Inputs(data.columns, data.divisor).to(device), Labels(data.labels)
-            layers = OrderedDict(inputs=first, **dict(model.named_children()), labels=last)
-            model = nn.Sequential(layers)
+        # A user's model may take images or sequences of any size.
+        shape = example[0], bool(spec.model) and example.dim() > 2 and bool(data)
+        first = Inputs(*shape, data.columns, data.divisor, data.offsets) if data else Inputs(*shape)
+        last = Labels(data.labels if data else None)
+        layers = OrderedDict(inputs=first.to(device), **dict(model.named_children()), labels=last)
+        model = nn.Sequential(layers)
     for layer in model.modules():
         if isinstance(layer, ConvTrunk):
             layer.bf16 = False

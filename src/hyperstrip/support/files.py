@@ -3,11 +3,14 @@
 import errno
 import os
 import uuid
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http.client import HTTPException
 from pathlib import Path
 from tarfile import TarError
+
+from filelock import FileLock, Timeout
 
 from hyperstrip.errors import HyperstripError
 
@@ -18,6 +21,8 @@ CHECKOUT = _PACKAGE.parents[1] if (_PACKAGE.parents[1] / "_toc.yml").is_file() e
 
 #: The book's records, tables and small networks. A wheel carries its own copy.
 BOOK_DATA = CHECKOUT / "data" if CHECKOUT else _PACKAGE / "book_data"
+
+_SECONDS_IN_SILENCE = 10  # of waiting for a lock
 
 
 def data_folder(chosen: str | Path | None = None) -> Path:
@@ -79,6 +84,29 @@ def _create_like(draft: Path, target: Path) -> None:
     if draft.stat().st_gid != old.st_gid:
         os.chown(draft, -1, old.st_gid)
     draft.chmod(old.st_mode)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold this lock. A long wait for it is explained."""
+    lock = FileLock(path)
+    try:
+        held = lock.acquire(timeout=_SECONDS_IN_SILENCE)
+    except Timeout:
+        say_who_holds([path])
+        held = lock.acquire()
+    with held:
+        yield
+
+
+def say_who_holds(locks: Sequence[Path]) -> None:
+    """In a folder without flock, a lock is a plain file, which outlives a killed process."""
+    warnings.warn(
+        f"waiting for another process, which holds {', '.join(map(str, locks))}. If none is "
+        "running on any machine, as after a cluster has requeued a job, delete each lock that is "
+        "named here, and this one goes on.",
+        stacklevel=2,
+    )
 
 
 @contextmanager
