@@ -1,6 +1,7 @@
 """A map from a model holds every island, or is refused."""
 
 import _thread
+import itertools
 import re
 import threading
 
@@ -235,17 +236,23 @@ def test_only_a_map_from_probes_is_unproved_and_it_says_so_everywhere(tmp_path):
 
 
 def test_ctrl_c_stops_the_proof(walking_only, monkeypatch):
-    judge, before = proof.Prover.judge, threading.active_count()
+    judge, workers, turns = proof.Prover.judge, set(), itertools.count()
 
     def interrupting(prover, tile):
-        if threading.current_thread() is not threading.main_thread():
+        workers.add(threading.current_thread())
+        if next(turns) == 5:
             _thread.interrupt_main()
         return judge(prover, tile)
 
+    monkeypatch.setattr(proof.Prover, "estimate", lambda _: 0)  # it judges tiles too
     monkeypatch.setattr(proof.Prover, "judge", interrupting)
     with pytest.raises(KeyboardInterrupt):
-        hs.boundex(random_network([32] * 3), UNIT, progress=False)
-    assert threading.active_count() <= before + 1  # tqdm keeps one
+        hs.boundex(random_network([32] * 3), UNIT, threads=2, progress=False)
+    # A pool does not wait for a thread that it was just starting, which still ends its tile.
+    for worker in list(workers):
+        worker.join(60)
+        assert not worker.is_alive()
+    assert next(turns) <= 6 + 2 * proof._TILES_A_TURN
 
 
 def test_progress_is_the_share_of_the_box_that_is_settled(walking_only, monkeypatch, capsys):
