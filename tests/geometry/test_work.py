@@ -1,5 +1,6 @@
 """One estimate of work chooses a route, and one limit refuses."""
 
+import os
 import re
 import tracemalloc
 
@@ -71,6 +72,18 @@ def test_the_command_takes_the_limit(tmp_path, capsys):
     command += ["-o", str(tmp_path / "map.geojson"), "--max-minutes"]
     assert main([*command, "1e-9"]) != 0 and "--max-minutes" in capsys.readouterr().err
     assert main([*command, "1"]) == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_threads_follow_the_cores_that_we_may_use(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        assert work.Effort.parse(None, False, 1).threads == 1
+        assert work.Effort.parse(3, False, 1).threads == 3
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def read(model, box):

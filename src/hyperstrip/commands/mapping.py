@@ -74,7 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--max-pieces", metavar="N", help="of that boundary; default 2000000")
     parser.add_argument("--max-minutes", metavar="N", help="refuse a longer job; default 30")
-    parser.add_argument("--threads", metavar="N", help="default one for each core")
+    parser.add_argument("--threads", metavar="N", help="default one for each core that it may use")
     plane = parser.add_argument_group(
         "plane", "(s, t) stands for origin + s u + t v. A VECTOR is numbers, or a .npy file."
     )

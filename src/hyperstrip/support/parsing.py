@@ -1,12 +1,12 @@
 """Turn what people type, on a command line or after papermill's -p, into values."""
 
 import math
-import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import loky
 import numpy as np
 
 from hyperstrip.errors import HyperstripError
@@ -67,8 +67,8 @@ def count(value: Any, name: str) -> int:
 
 
 def threads(value: Any) -> int:
-    """One for each core by default."""
-    return count((os.cpu_count() or 1) if value is None else value, "threads")
+    """By default one for each core that this process may use, as under taskset or in a cgroup."""
+    return count(loky.cpu_count() if value is None else value, "threads")
 
 
 def items(value: Any, name: str, convert: Callable[[Any, str], T]) -> list[T]:

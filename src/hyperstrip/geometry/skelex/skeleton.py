@@ -67,7 +67,8 @@ def skelex(  # type: ignore[misc]
         2,000,000 for a solid, and fewer in proportion for a model with more than 10 outputs.
     :param max_minutes: refuse at once a job that would take longer than this on two cores. The
         estimate comes from samples and from the network's size, and can be off by a factor of two.
-    :param threads: one for each core by default. The result does not depend on it.
+    :param threads: by default one for each core that this process may use. The result does not
+        depend on it.
     :param progress: show a bar, with the time that is left, if the work takes more than a second.
 
     >>> import hyperstrip as hs
