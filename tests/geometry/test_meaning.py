@@ -156,6 +156,20 @@ def test_a_score_that_is_no_probability_can_be_of_either_class():
     assert "score of approve = 0.2" in repr(decision)
 
 
+@pytest.mark.parametrize("labels", [("1", "1.0"), ("0", "False"), ("1.0", "True"), ("A", "a")])
+def test_labels_that_are_spelt_alike_stay_apart(labels):
+    y = REPAID.map(dict(zip((True, False), labels, strict=True)))
+    model = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, y)
+    for place, label in enumerate(labels):
+        decision = hs.boundex(model, BOX, levels=[0.7], of=label)
+        assert ((decision.classify(X) == place) == (model.predict_proba(X)[:, place] > 0.7)).all()
+        assert decision.of == label and marked(drawn(decision, X, y))[label] == (y == label).sum()
+        assert (decision.classify(decision.nearest(X[:5], label)) == place).all()
+    assert hs.boundex(model, BOX, names={labels[1]: "y", labels[0]: "x"}).names == ("x", "y")
+    with pytest.raises(hs.HyperstripError, match="to another class than the model does"):
+        hs.boundex(model, BOX, names=labels[::-1])
+
+
 def test_a_long_label_does_not_hide_its_level():
     model = LogisticRegression().fit(X, REPAID.map({True: "a", False: "very " * 20 + "late"}))
     assert key_of(drawn(hs.boundex(model, BOX, levels=[0.7])))[0].endswith("late) = 0.7")

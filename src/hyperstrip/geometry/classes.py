@@ -1,7 +1,7 @@
 """Classes by their names, and by their positions among a model's outputs."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,8 @@ def names_for(given: Iterable[Any] | None, meaning: Meaning) -> tuple[str, ...] 
     labels = meaning.labels or ()
     if not labels and meaning.levels and len(ends := meaning.levels.labels or ()) == 2:
         labels = ends[0], *meaning.levels.bands[1:-1], ends[1]
-    ours, theirs = ([_key(text).strip().casefold() for text in texts] for texts in (names, labels))
+    spell = _unless_it_confuses(labels, lambda text: _key(text).strip().casefold())
+    ours, theirs = list(map(spell, names)), list(map(spell, labels))
     descending = meaning.levels is not None and meaning.levels.descending
     by_position = not hasattr(given, "items")
     if descending and by_position and ours != theirs:
@@ -61,19 +62,17 @@ def names_for(given: Iterable[Any] | None, meaning: Meaning) -> tuple[str, ...] 
 
 def spells(spelling: Sequence[Any] | None, labels: Any) -> bool:
     """Whether this list holds all the labels."""
-    return spelling is not None and set(_keys(labels)) <= set(map(_key, spelling))
+    return spelling is not None and -1 not in _places(spelling, _texts(labels))
 
 
 def positions(labels: Any, what: str, *spellings: Sequence[Any] | None) -> Ints:
     """Each label's place in the first of these lists that holds them all."""
-    given = _keys(labels)
+    given = _texts(labels)
     known = list(dict.fromkeys(tuple(names) for names in spellings if names is not None))
-    tables = [{_key(name): place for place, name in enumerate(names)} for names in known]
-    for table in tables:
-        if table.keys() >= set(given):
-            return np.array([table[label] for label in given], np.int64)
-    closest = max(tables, key=lambda table: len(table.keys() & set(given)))
-    strange = next(label for label in given if label not in closest)
+    closest = min((_places(names, given) for names in known), key=lambda found: found.count(-1))
+    if -1 not in closest:
+        return np.array(closest, np.int64)
+    strange = given[closest.index(-1)]
     listed = " or ".join(", ".join(map(str, row[:12])) + ", …" * (len(row) > 12) for row in known)
     raise HyperstripError(f"{what} holds {strange}, but the classes are {listed}")
 
@@ -135,8 +134,20 @@ def _as_array(labels: Any) -> Any:
     return np.array(_as_list(without_tensors(labels)), object)
 
 
-def _keys(labels: Any) -> list[str]:
-    return [_key(label) for label in _as_array(labels).ravel()]
+def _texts(labels: Any) -> list[str]:
+    return [str(_as_list(label)) for label in _as_array(labels).ravel()]
+
+
+def _places(spelling: Sequence[Any], texts: Sequence[str]) -> list[int]:
+    """Each text's place in the list, or -1."""
+    spell = _unless_it_confuses(spelling, _key)
+    table = {spell(name): place for place, name in enumerate(spelling)}
+    return [table.get(spell(text), -1) for text in texts]
+
+
+def _unless_it_confuses(labels: Sequence[Any], spell: Callable[[Any], str]) -> Callable[[Any], str]:
+    """Labels that a loose spelling would take for one, such as "1" and "1.0", go by their text."""
+    return spell if len(set(map(spell, labels))) == len(labels) else str
 
 
 def _as_list(labels: Any) -> Any:
