@@ -62,7 +62,7 @@ def marked(ax):
 
 @pytest.mark.parametrize(
     ("of", "chosen", "at_the_line"),
-    [(None, "deny", 0.3), ("deny", "deny", 0.3), ("approve", "approve", 0.7)],
+    [("deny", "deny", 0.3), ("approve", "approve", 0.7)],
 )
 def test_a_level_says_whose_probability_it_is(of, chosen, at_the_line, tmp_path):
     asked, points = {"levels": [0.7], "of": of}, sample(BOX)
@@ -140,6 +140,59 @@ def test_one_level_keeps_the_models_classes_and_takes_their_names_by_a_dict():
     assert plain.names[plain.classify([1, -1])[0]] == "above 0.7"
 
 
+def every_route(model, box, folder, **options):
+    """Calls that map the model with these options. The line is the box's diagonal."""
+    return [
+        lambda: hs.boundex(model, box, **options),
+        lambda: hs.boundex(hs.skelex(model, box), **options),
+        lambda: hs.boundex(reopened(hs.skelex(model, box), folder), **options),
+        lambda: hs.skelex_line(model, *np.transpose(box), **options),
+    ]
+
+
+@pytest.mark.parametrize("levels", [[0.7], [0.3, 0.7]])
+@pytest.mark.parametrize("labels", [("approve", "deny"), (1, 2), (-1, 0)])
+@pytest.mark.parametrize("kind", [LogisticRegression, RidgeClassifier])
+def test_levels_need_of_unless_the_labels_say_whose_they_are(kind, labels, levels, tmp_path):
+    model = kind().fit(X, np.take(labels, 1 * REPAID))
+    for call in every_route(model, BOX, tmp_path, levels=levels):
+        with pytest.raises(hs.HyperstripError, match="of='{}' or of='{}'".format(*labels)):
+            call()
+
+
+@pytest.mark.parametrize("labels", [(0, 1), (-1, 1), (False, True), (0.0, 1.0), (-1.0, 1.0)])
+def test_no_and_yes_need_no_of(labels):
+    model = LogisticRegression().fit(X, np.take(labels, 1 * REPAID))
+    decision = hs.boundex(model, BOX, levels=[0.7], names=["unpaid", "repaid"])
+    assert (decision.classify(X) == (model.predict_proba(X)[:, 1] > 0.7)).all()
+
+
+@pytest.mark.parametrize("names", [["approve", "deny"], {1: "deny", 0: "approve"}])
+@pytest.mark.parametrize(("place", "of"), [(0, "approve"), (1, "deny")])
+def test_of_may_be_one_of_the_names(place, of, names, tmp_path):
+    model, points = network(2, nn.Softmax(1)), sample(UNIT)
+    chances = forward(model, points)[:, place]
+    level = float(np.quantile(chances, 0.7))
+    asked = {"names": names, "levels": [level], "of": of}
+    *decisions, line = (call() for call in every_route(model, UNIT, tmp_path, **asked))
+    decisions.append(hs.boundex(hs.skelex(model, UNIT, names=names), **asked))
+    for decision in decisions:
+        assert (decision.names, decision.of) == (("approve", "deny"), of)
+        assert ((decision.classify(points) == place) == (chances > level)).all()
+    assert f"P({of})" in repr(line) and line.names == ("approve", "deny")
+    assert (line.first == place) == (forward(model, -np.ones((1, 2)))[0, place] > level)
+    bands = hs.boundex(model, UNIT, **asked | {"levels": [level, 0.999]})
+    assert (bands.classify(points) == np.searchsorted(bands.levels, chances)).all()
+    for call in every_route(model, UNIT, tmp_path, names=names, levels=[level]):
+        with pytest.raises(hs.HyperstripError, match="of='approve' or of='deny'"):
+            call()
+
+
+def test_the_name_of_a_band_is_no_class_of_the_model():
+    with pytest.raises(hs.HyperstripError, match="the classes are 0, 1"):
+        hs.boundex(network(2, nn.Softmax(1)), UNIT, of="accept", **POLICY)
+
+
 def test_a_skeletons_names_follow_their_classes():
     model = network(1, nn.Sigmoid())
     skeleton, points = hs.skelex(model, UNIT, names=["ill", "well"]), sample(UNIT)
@@ -172,16 +225,17 @@ def test_labels_that_are_spelt_alike_stay_apart(labels):
 
 def test_a_long_label_does_not_hide_its_level():
     model = LogisticRegression().fit(X, REPAID.map({True: "a", False: "very " * 20 + "late"}))
-    assert key_of(drawn(hs.boundex(model, BOX, levels=[0.7])))[0].endswith("late) = 0.7")
+    decision = hs.boundex(model, BOX, levels=[0.7], of=model.classes_[1])
+    assert key_of(drawn(decision))[0].endswith("late) = 0.7")
 
 
 @pytest.mark.parametrize(
     "options",
     [
         {"names": ["deny", "approve"]},
-        {"names": ["Deny", " Approve"], "levels": [0.7]},
+        {"names": ["Deny", " Approve"], "levels": [0.7], "of": "deny"},
         {"names": ["deny", "fine"]},
-        {"names": ["deny", "review", "approve"], "levels": [0.3, 0.7]},
+        {"names": ["deny", "review", "approve"], "levels": [0.3, 0.7], "of": "deny"},
     ],
 )
 def test_the_models_labels_in_another_order_are_refused(options):

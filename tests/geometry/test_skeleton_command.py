@@ -74,6 +74,16 @@ def test_a_rule_and_levels_in_a_pdf_and_a_saved_map(route, capsys):
     assert loaded.plane.names == ("a", "b") and loaded.classify([0.9, 0]).tolist() == [2]
 
 
+@pytest.mark.parametrize("route", ["", "--boundary-only"])
+def test_of_may_be_one_of_the_names(route, capsys):
+    model = torch.nn.Sequential(build([([[1, 0], [0, 0]], [0, 0])]).float(), torch.nn.Softmax(1))
+    torch.onnx.export(model, (torch.zeros(1, 2),), "loans.onnx", dynamo=False)
+    line = f"loans.onnx {BOX} --names approve,deny --levels 0.7 {route}"
+    assert skeleton(line, "--of", "approve") == 0
+    assert f"approve: {(1 - np.log(7 / 3)) / 2:.2%}" in capsys.readouterr().out
+    assert skeleton(line) == 1 and "of='approve' or of='deny'" in capsys.readouterr().err
+
+
 def test_the_boundary_alone(capsys):
     assert skeleton(f"2.onnx {BOX} --boundary-only --probes 8 -o map.svg") == 0
     caveat, *classes = capsys.readouterr().out.splitlines()

@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--of",
         metavar="CLASS",
-        help="the class or column that the levels divide; default the second of two classes",
+        help="the class or column that the levels divide; the classes 0 and 1 need none",
     )
     parser.add_argument(
         "--inside", metavar="CLASS", help="for a mesh: only this class's surface, facing outward"

@@ -60,6 +60,11 @@ def names_for(given: Iterable[Any] | None, meaning: Meaning) -> tuple[str, ...] 
     return tuple(names)
 
 
+def are_no_and_yes(labels: Sequence[str]) -> bool:
+    """Whether they are 0 and 1, -1 and 1, or False and True, so the second is the one meant."""
+    return list(map(_key, labels)) in (["0", "1"], ["-1", "1"])
+
+
 def spells(spelling: Sequence[Any] | None, labels: Any) -> bool:
     """Whether this list holds all the labels."""
     return spelling is not None and -1 not in _places(spelling, _texts(labels))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry.classes import position, spells
+from hyperstrip.geometry.classes import are_no_and_yes, position, spells
 from hyperstrip.network import rounding
 from hyperstrip.network.graph import Meaning
 from hyperstrip.read.importing import Samples
@@ -56,8 +56,8 @@ class Quantity:
 def quantity_of(
     meaning: Meaning, samples: Samples, of: Any, names: Sequence[str] | None
 ) -> Quantity:
-    """`of` is a class or a column. None stands for the only output, or the second class."""
-    scale, names = _scale_of(meaning), names or meaning.labels
+    """`of` is a class or a column. None stands for the only output, or class 1 of 0 and 1."""
+    scale = _scale_of(meaning)
     softmax = meaning.logits_of in ("softmax", "log_softmax")
     paired = meaning.outputs == 1 or softmax or _are_opposite(meaning, samples)
     place = _place_of(of, meaning, names, paired, bool(scale.symbol))
@@ -111,19 +111,27 @@ def _place_of(
 ) -> int:
     """The chosen class or column. A single output belongs to class 1."""
     if of is None:
-        if paired:
-            return 1
-        raise HyperstripError(
-            f"the model has {meaning.outputs} outputs. Say which one the levels divide, such as "
-            "the first with of=0 (--of 0)."
-        )
+        if not paired:
+            raise HyperstripError(
+                f"the model has {meaning.outputs} outputs. Say which one the levels divide, such "
+                "as the first with of=0 (--of 0)."
+            )
+        # A single output without labels is the quantity itself, whatever its two sides are named.
+        classes = meaning.labels or (names if meaning.outputs > 1 else None)
+        if classes and not are_no_and_yes(classes):
+            raise HyperstripError(
+                f"the levels could be those of either class. Say whose they are, with "
+                f"of={classes[0]!r} or of={classes[1]!r} (--of)."
+            )
+        return 1
     place = position(of, "of", meaning, names)
     if meaning.outputs > 1 or place == 1 or spells(meaning.labels, of) or spells(names, of):
         return place
     if probability or meaning.labels:
-        classes = f" Name a class: {' or '.join(map(repr, names))}." if names else ""
+        cure = "Leave it out to divide that output"
+        cure = f"Name a class: {' or '.join(map(repr, names))}" if names else cure
         raise HyperstripError(
             f"of={of} could be class 0, or the model's only output, which belongs to class 1. "
-            f"Leave it out to divide that output.{classes}"
+            f"{cure}."
         )
     return 1  # column 0

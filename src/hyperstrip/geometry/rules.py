@@ -1,6 +1,7 @@
 """How outputs decide a class. Each rule is one more linear step, after which the highest wins."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hyperstrip.errors import HyperstripError
+from hyperstrip.geometry.classes import names_for
 from hyperstrip.geometry.mesh.cells import AnyMesh, Mesh
 from hyperstrip.geometry.quantities import Quantity, quantity_of
 from hyperstrip.network import rounding
@@ -99,7 +101,32 @@ def parse(rule: Any, levels: Any, of: Any) -> Asked:
     return Asked(rule, numbers, of)
 
 
-def rule_for(meaning: Meaning, samples: Samples, asked: Asked, names: Names = None) -> Rule | None:
+def rule_and_names(
+    meaning: Meaning, samples: Samples, asked: Asked, given: Any, known: Names = None
+) -> tuple[Rule | None, Names]:
+    """The rule, and the names of its classes. `given` are the user's, and `known` a skeleton's."""
+    known = known or meaning.labels
+    if given is not None and (named := _as_the_models_classes(given, meaning, asked, known)):
+        known, given = named, None
+    rule = _rule_for(meaning, samples, asked, known)
+    if rule:
+        meaning, known = rule.meaning, rule.names
+    return rule, known if given is None else names_for(given, meaning)
+
+
+def _as_the_models_classes(given: Any, meaning: Meaning, asked: Asked, known: Names) -> Names:
+    """The user's names, if they are for the model's classes, and not for the bands of levels."""
+    if asked.levels and not meaning.regressor:
+        with suppress(HyperstripError):  # they do not fit its classes
+            names = names_for(given, meaning) or ()
+            if asked.of is None:
+                return names if meaning.outputs == 2 and not meaning.labels else None
+            if isinstance(asked.of, str) and asked.of in names:
+                return names if names == known or asked.of not in (known or ()) else None
+    return None
+
+
+def _rule_for(meaning: Meaning, samples: Samples, asked: Asked, names: Names) -> Rule | None:
     """None if the outputs are the scores already. `names` are those of the model's classes."""
     if asked.levels is not None:
         return _of_levels(
@@ -126,7 +153,7 @@ def rule_for(meaning: Meaning, samples: Samples, asked: Asked, names: Names = No
         -sign * meaning.threshold * each,
         _ROUNDINGS * bulk * each,
         replace(meaning, rule=asked.rule, threshold=0.0),
-        names or meaning.labels,
+        names,
     )
 
 

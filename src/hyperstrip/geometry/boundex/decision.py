@@ -81,10 +81,10 @@ def boundex(  # type: ignore[misc]
         lies above level ``i - 1``, up to level ``i``, so ``names`` go from the lowest band up.
         Levels are in the model's own units: after a sigmoid, or a softmax of two classes, they
         are probabilities.
-    :param of: the class whose probability the levels divide, or a column of the outputs. By
-        default it is the only output, or the second of two classes. The result, its plot and its
-        files say which it is. One level between two classes only moves their boundary, so they keep
-        the model's numbers and labels.
+    :param of: the class whose probability the levels divide, or a column of the outputs. A single
+        output needs none, nor do the classes 0 and 1, -1 and 1, or False and True. It may be one of
+        ``names``, if those name the model's own classes, in the model's order. One level between
+        two classes only moves their boundary, so they keep the model's numbers and labels.
     :param probes: leave the proof out, and follow the boundary from a lattice with so many points
         along each side, from 2 to 1,024. **An island between them can be missed**, so the
         decision's ``complete`` is False, and its plot and its files say so.
@@ -113,16 +113,12 @@ def boundex(  # type: ignore[misc]
             raise HyperstripError(
                 "a skeleton has its box, plane and output already: leave them out"
             )
-        step = rules.rule_for(skeleton.maps.meaning, skeleton.samples, asked, skeleton.names)
-        meaning, known = (
-            (step.meaning, step.names) if step else (skeleton.maps.meaning, skeleton.names)
-        )
-        known = known if names is None else names_for(names, meaning)
+        meaning = skeleton.maps.meaning
+        step, known = rules.rule_and_names(meaning, skeleton.samples, asked, names, skeleton.names)
         if isinstance(skeleton, Solid):
             return replace(surface_of_solid(skeleton, step, effort), names=known)
-        return _decision(
-            routes.from_skeleton(skeleton, step, effort), meaning, skeleton.plane, known
-        )
+        found = routes.from_skeleton(skeleton, step, effort)
+        return _decision(found, step.meaning if step else meaning, skeleton.plane, known)
     if box is None:
         raise HyperstripError(
             "boundex takes what skelex returns, or a model and a box, not a "
@@ -134,9 +130,9 @@ def boundex(  # type: ignore[misc]
         if area.sides == 3:
             raise HyperstripError("probes is for a box of two sides; a surface is always complete")
     imported = import_network(skeleton, frame_of(area, plane), select, effort.progress)
-    if step := rules.rule_for(imported.network.meaning, imported.samples, asked):
+    step, known = rules.rule_and_names(imported.network.meaning, imported.samples, asked, names)
+    if step:
         imported = step.on_network(imported)
-    known = names_for(names, imported.network.meaning)
     if area.sides == 3:
         return replace(surface_of_model(imported, area, effort), names=known)
     found = routes.from_model(imported, area, probes, effort)

@@ -78,8 +78,7 @@ def skelex_line(
     if meaning.regressor and asked.levels is None and asked.rule == "highest":
         known = names_for(names, meaning)
         return replace(_checked_line(imported, effort), changes=(), first=None, names=known)
-    step = rules.rule_for(meaning, imported.samples, asked)
-    known = names_for(names, step.meaning if step else meaning)
+    step, known = rules.rule_and_names(meaning, imported.samples, asked, names)
     line = _checked_line(imported, effort, passes=2 if step else 1)
     if step:  # the values stay the model's own, and a second pass over the scores finds the classes
         scored = _checked_line(step.on_network(imported), effort)
