@@ -6,9 +6,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 import skl2onnx
 import torch
 import trimesh
+from comparisons import compare
 from matplotlib.figure import Figure
 from networks import UNIT, build, forward, gaussian_layers, sample
 from sklearn.compose import make_column_transformer
@@ -22,6 +24,7 @@ from torch import nn
 
 import hyperstrip as hs
 from hyperstrip.cli import main
+from hyperstrip.models import Labels
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 RANDOM = np.random.default_rng(0)
@@ -186,6 +189,48 @@ def test_of_may_be_one_of_the_names(place, of, names, tmp_path):
     for call in every_route(model, UNIT, tmp_path, names=names, levels=[level]):
         with pytest.raises(hs.HyperstripError, match="of='approve' or of='deny'"):
             call()
+
+
+@pytest.mark.parametrize("box", [UNIT, CUBE], ids=["plane", "solid"])
+@pytest.mark.parametrize(("labels", "of"), [(("good", "poor"), "good"), (None, 0), (None, None)])
+def test_the_librarys_own_classifier_has_levels_of_probability(labels, of, box, tmp_path):
+    def shape(result):
+        if isinstance(result, hs.LineSkeleton):
+            return result.changes
+        return result.volumes if box == CUBE else result.to_geojson()
+
+    plain = build(gaussian_layers(np.random.default_rng(3), [len(box), 6, 2]))
+    plain[-1].bias.data -= torch.tensor(np.median(forward(plain, sample(box)), 0))
+    model = nn.Sequential(plain, Labels(labels))
+    with_softmax = nn.Sequential(model, nn.Softmax(1))
+    asked = {"levels": [0.45, 0.55], "of": of}
+    routes = (every_route(form, box, tmp_path, **asked) for form in (model, with_softmax))
+    for call, expected in zip(*routes, strict=True):
+        result = call()
+        assert shape(result) == shape(expected()) and len(shape(result)) > 1
+        assert "divided at P(" in repr(result)
+    assert hs.skelex(model, box).logits_of is None
+    assert shape(hs.boundex(model, box, names=["a", "b"])) == shape(
+        hs.boundex(plain, box, names=["a", "b"])
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [(network(3), "3 probabilities is a curved"), (network(2, nn.Sigmoid()), "carried back")],
+)
+def test_its_levels_are_refused_where_those_of_a_softmax_are(model, message, tmp_path):
+    for call in every_route(nn.Sequential(model, Labels(None)), UNIT, tmp_path, levels=[0.7], of=0):
+        with pytest.raises(hs.HyperstripError, match=message):
+            call()
+
+
+def test_a_trained_classifiers_level_is_at_that_probability(users_folder):
+    data = (X[::2], LABELS["text"][::2]), (X[1::2], LABELS["text"][1::2])
+    model = compare(data=data, epochs=30).model("relu")
+    boundary = hs.boundex(model, BOX, levels=[0.7], of="approve").boundary
+    chances = model(shapely.get_coordinates(boundary)).softmax(1)[:, 0]
+    assert len(chances) and chances.tolist() == pytest.approx([0.7] * len(chances), abs=1e-4)
 
 
 def test_the_name_of_a_band_is_no_class_of_the_model():

@@ -58,8 +58,7 @@ def quantity_of(
 ) -> Quantity:
     """`of` is a class or a column. None stands for the only output, or class 1 of 0 and 1."""
     scale = _scale_of(meaning)
-    softmax = meaning.logits_of in ("softmax", "log_softmax")
-    paired = meaning.outputs == 1 or softmax or _are_opposite(meaning, samples)
+    paired = meaning.outputs == 1 or meaning.has_softmax or _are_opposite(meaning, samples)
     place = _place_of(of, meaning, names, paired, bool(scale.symbol))
     if place in meaning.masked and meaning.outputs > 1:
         raise HyperstripError(f"output {place} is masked: it is minus infinity everywhere")
@@ -67,7 +66,7 @@ def quantity_of(
     sign, weights = 1.0 if place else -1.0, np.zeros(meaning.outputs)
     if meaning.outputs == 1:
         weights[0] = sign
-    elif softmax:
+    elif meaning.has_softmax:
         weights[:] = -sign, sign
     else:
         weights[place] = 1
@@ -86,7 +85,7 @@ def quantity_of(
 
 def _scale_of(meaning: Meaning) -> Scale:
     steps = meaning.last_steps
-    if meaning.outputs > 2 and {"softmax", "log_softmax", "predict_proba"} & {*steps}:
+    if meaning.outputs > 2 and (meaning.has_softmax or "predict_proba" in steps):
         raise HyperstripError(
             f"a level of one of {meaning.outputs} probabilities is a curved boundary, which no "
             "polygon can follow. Leave the levels out, to map the likeliest class."
@@ -95,7 +94,7 @@ def _scale_of(meaning: Meaning) -> Scale:
         raise HyperstripError(
             f"levels cannot be carried back through the model's {' and '.join(steps)}"
         )
-    if meaning.masked and meaning.logits_of in ("softmax", "log_softmax"):
+    if meaning.masked and meaning.has_softmax:
         raise HyperstripError("one of the two classes is masked, so the probabilities are constant")
     return _SCALES[steps]
 

@@ -161,8 +161,8 @@ def _of_levels(meaning: Meaning, levels: list[float], quantity: Quantity, names:
     scale, given = quantity.scale, np.array(levels)
     if not scale.low < levels[0] <= levels[-1] < scale.high:
         raise HyperstripError(
-            f"the model ends in {' and '.join(meaning.last_steps)}, so levels must lie between "
-            f"{scale.low:g} and {scale.high:g}, and {levels} do not"
+            f"levels apply after the model's {' and '.join(meaning.last_steps)}, so they must lie "
+            f"between {scale.low:g} and {scale.high:g}, and {levels} do not"
         )
     logits = scale.logit(given)
     bulk = _ROUNDINGS * (abs(logits) + scale.growth(given))

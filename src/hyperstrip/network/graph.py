@@ -101,7 +101,9 @@ class Meaning:
     logits_of: str | None = None  # the final softmax, sigmoid or tanh that was left off
     labels: tuple[str, ...] | None = None  # what the model itself calls its classes
     masked: tuple[int, ...] = ()  # the outputs that are always minus infinity
-    last_steps: tuple[str, ...] = ()  # all that lie between the outputs and what the model gives
+    #: All that lie between the outputs and what levels divide: the steps that were left off, and the
+    #: softmax of a classifier that is known to return logits.
+    last_steps: tuple[str, ...] = ()
     threshold: float = 0.0  # above which a single output means class 1
     regressor: bool = False  # whether it is known to have no classes
     rule: str | None = "highest"  # which output wins; None if an older file does not say
@@ -120,6 +122,10 @@ class Meaning:
         if self.rule == "lowest":
             return "the lowest output wins" if self.outputs > 1 else "class 1 is below zero"
         return "" if self.rule else "saved without its rule and levels"
+
+    @property
+    def has_softmax(self) -> bool:
+        return "softmax" in self.last_steps or "log_softmax" in self.last_steps
 
     @property
     def classes(self) -> int:

@@ -18,7 +18,7 @@ from hyperstrip.network.graph import MASKED, Network
 from hyperstrip.read import terms
 from hyperstrip.read.builder import Builder
 from hyperstrip.read.frame import WRAPPING, Frame, check_resolution, spread
-from hyperstrip.read.labelling import columns_of, in_the_models_order, labels_of
+from hyperstrip.read.labelling import columns_of, in_the_models_order, meaning_of
 from hyperstrip.read.modes import Float64
 from hyperstrip.read.outputs import A_COLUMN, choose, could_mean_a_column, named_outputs
 from hyperstrip.read.sources import Source, lend
@@ -108,8 +108,8 @@ def _read_module(model: nn.Module, frame: Frame, select: str | int | None) -> Im
         frame = replace(frame, cure=WRAPPING)
     with lend(model) as source:
         imported = _read(source, frame, select)
-    imported = _with_meaning(imported, labels=labels_of(model))
-    return replace(imported, features=features_of(model), unread=unread)
+    network = replace(imported.network, meaning=meaning_of(model, imported.network.meaning))
+    return replace(imported, network=network, features=features_of(model), unread=unread)
 
 
 def _takes_several(model: nn.Module) -> bool:

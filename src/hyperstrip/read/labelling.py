@@ -1,11 +1,13 @@
-"""The columns and the labels that a model from `Results.model` knows."""
+"""What a model from `Results.model` knows: its columns, its labels, and that it gives logits."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from torch import nn
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.models import Inputs, Labels
+from hyperstrip.network.graph import Meaning
 from hyperstrip.read.frame import Frame
 from hyperstrip.support.parsing import unless_positions
 
@@ -22,9 +24,13 @@ def columns_of(model: nn.Module) -> tuple[str, ...] | None:
     return first.columns if isinstance(first, Inputs) else None
 
 
-def labels_of(model: nn.Module) -> tuple[str, ...] | None:
+def meaning_of(model: nn.Module, traced: Meaning) -> Meaning:
+    """A model that ends in `Labels` was trained on the softmax of what it returns."""
     layers = [x for x in _in_a_row(model) if not isinstance(x, nn.Softmax | nn.LogSoftmax)]
-    return layers[-1].labels if layers and isinstance(layers[-1], Labels) else None
+    if not layers or not isinstance(layers[-1], Labels):
+        return traced
+    steps = traced.last_steps if traced.has_softmax else (*traced.last_steps, "softmax")
+    return replace(traced, labels=layers[-1].labels, last_steps=steps)
 
 
 def in_the_models_order(model: nn.Module, frame: Frame) -> tuple[Frame, tuple[int, ...]]:

@@ -80,7 +80,8 @@ def boundex(  # type: ignore[misc]
     :param levels: up to 100 increasing values that divide one quantity into classes. Class ``i``
         lies above level ``i - 1``, up to level ``i``, so ``names`` go from the lowest band up.
         Levels are in the model's own units: after a sigmoid, or a softmax of two classes, they
-        are probabilities.
+        are probabilities. So they are for a classifier from :meth:`Results.model`, which returns
+        logits.
     :param of: the class whose probability the levels divide, or a column of the outputs. A single
         output needs none, nor do the classes 0 and 1, -1 and 1, or False and True. It may be one of
         ``names``, if those name the model's own classes, in the model's order. One level between
