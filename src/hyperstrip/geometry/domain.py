@@ -145,7 +145,9 @@ def frame_of(box: Box, plane: Plane | None) -> Frame:
     cure = "The plane's vectors need the shape of one input, without the batch dimension."
     cure = "The row needs the model's features, in the types that it takes." if plane.held else cure
     axes = np.stack([plane.u, plane.v])
-    return Frame(plane.origin, axes, box.centre, box.half, cure, plane.features, held=plane.held)
+    return Frame(
+        plane.origin, axes, box.centre, box.half, cure, plane.features, held=plane.held, stored=True
+    )
 
 
 def frame_between(a: ArrayLike, b: ArrayLike) -> Frame:

@@ -43,7 +43,7 @@ class Plane:
     #: models that know their columns, are then matched by name and not by position.
     features: tuple[str, ...] | None = None
     samples: Floats | None = None  # the coordinates of those that `through` was given
-    unread: tuple[int, ...] = ()  # the places of fixed values that the model never reads
+    unread: tuple[int, ...] = ()  # the places of the columns that a map's model never reads
 
     def __init__(
         self, origin: ArrayLike, u: ArrayLike, v: ArrayLike, names: Sequence[str] | None = None
@@ -65,7 +65,8 @@ class Plane:
         """The plane through three samples, with ``a`` at the origin and ``b`` on the s axis.
 
         Its axes are orthonormal, so distances on the plane are distances between inputs. Plots
-        mark the three samples.
+        mark the three samples. If they differ in a column that the model never reads, such as an
+        ID, the distances give that away, so a map on this plane cannot be saved.
 
         >>> import hyperstrip as hs
         >>> samples = [0, 0, 0], [0, 3, 0], [0, 1, 2]
@@ -73,7 +74,9 @@ class Plane:
         [[0.0, 0.0], [3.0, 0.0], [1.0, 2.0]]
         """
         origin, second, third = same_shape(a=a, b=b, c=c)
-        q, r = np.linalg.qr(np.column_stack([(second - origin).ravel(), (third - origin).ravel()]))
+        steps = np.column_stack([(second - origin).ravel(), (third - origin).ravel()])
+        q, r = np.linalg.qr(steps)
+        q[~steps.any(1)] = 0  # or rounding could move a column in which the samples agree
         if len(r) < 2 or not r[0, 0] or abs(r[1, 1]) <= _IN_LINE * abs(r[0, 1]):
             raise HyperstripError("the three samples lie on one line, so they fix no plane")
         u, v = (q * np.sign(np.diag(r))).T
@@ -252,6 +255,25 @@ def plane_of_map(
     if plane:
         plane.unread = unread
     return plane
+
+
+def places_to_hide(plane: Plane) -> list[int]:
+    """The columns whose values a file must leave out, since the model never reads them.
+
+    The plane must not move in them. Blanking u and v there would not do: a map's coordinates, its
+    box and even its rounding errors can follow those values.
+    """
+    # A feature that is an axis has lost the row's value already.
+    axes = _varied(plane) if plane.samples is None else ()
+    unread = [place for place in plane.unread if place not in axes]
+    if moving := [place for place in unread if plane.u[place] or plane.v[place]]:
+        columns = [plane.features[place] for place in moving] if plane.features else moving
+        raise HyperstripError(
+            f"the plane moves in the columns {columns}, which the model never reads, so a file "
+            "would give their values away. Set those columns to 0 in the samples, or in u and v, "
+            "and make the plane and the map again."
+        )
+    return unread
 
 
 def named_plane(plane: Plane | None, features: tuple[str, ...] | None) -> Plane | None:

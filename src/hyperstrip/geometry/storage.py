@@ -19,7 +19,7 @@ import pandas as pd
 import shapely
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry.plane import Plane
+from hyperstrip.geometry.plane import Plane, places_to_hide
 from hyperstrip.network.graph import Meaning
 from hyperstrip.support.files import check_writable, write_atomically
 
@@ -49,8 +49,8 @@ class Map(ABC):
         """Write one file, such as ``map.npz``, which :func:`load` opens without the model.
 
         It holds none of the model's weights. It does hold the plane, with the row or the samples
-        that made it, but for the values in columns that the model never reads. A failure leaves
-        an existing file as it was.
+        that made it, but for the values in columns that the model never reads. It is refused if
+        the plane moves in such a column. A failure leaves an existing file as it was.
         """
         path = Path(path).expanduser()
         ending = path.suffix.lower()
@@ -105,10 +105,10 @@ def setting_of(meaning: Meaning, box: Any, plane: Plane | None, names: Any) -> C
     }
     arrays: dict[str, Any] = {"masked": np.isin(np.arange(meaning.outputs), meaning.masked)}
     if plane:
-        origin, unread = plane.origin.copy(), list(plane.unread)
+        origin, unread = plane.origin.copy(), places_to_hide(plane)
         origin.flat[unread] = np.nan
         values = plane.held | dict.fromkeys(unread)
-        held = [(place, _plain(value)) for place, value in values.items()]
+        held = sorted((place, _plain(value)) for place, value in values.items())
         header["plane"] = {"names": plane.names, "features": plane.features, "held": held}
         arrays |= {} if plane.samples is None else {"through": plane.samples}
         arrays["plane"] = np.stack([origin, plane.u, plane.v])

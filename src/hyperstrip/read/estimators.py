@@ -75,7 +75,8 @@ class Estimator:
         if not np.isfinite(start).all():
             self.frame.require_numbers("and no step of the model replaces it")
         bulk = 2 * np.maximum(abs(constants), abs(near))
-        moved = replace(self.frame, origin=start, axes=(far - near) / reach, bulk=bulk, held={})
+        axes = (far - near) / reach
+        moved = replace(self.frame, origin=start, axes=axes, bulk=bulk, held={}, stored=False)
         layers: list[nn.Module] = []
         for index, weight in enumerate(getattr(self.predictor, "coefs_", ())):
             layer = nn.Linear(len(weight), weight.shape[1], device="meta")
@@ -122,9 +123,9 @@ class Estimator:
         return numbers.reshape(len(numbers), -1)
 
     def unread(self) -> tuple[int, ...]:
-        """The places of the row's fixed values that no step reads."""
+        """The places of the row's values that no step reads."""
         places = self._table(np.arange(self.frame.origin.size, dtype=float)[None], {})
-        return self.frame.fixed_but_for(pipelines.places_read(self.steps, places))
+        return self.frame.places_but(pipelines.places_read(self.steps, places))
 
     def _table(self, inputs: Floats, held: Mapping[int, Any]) -> Any:
         """Named features go to the model's columns of the same names, in whatever order."""

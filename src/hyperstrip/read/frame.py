@@ -42,6 +42,7 @@ class Frame:
     bulk: Floats | float = 0.0  # the size of any constants that were folded into the origin
     #: Entries of the origin, as they were given.
     held: Mapping[int, Any] = field(default_factory=dict)
+    stored: bool = False  # whether a map's file holds the origin and the axes
 
     def check_features(self, features: Sequence[str]) -> None:
         """Refuse to vary a feature that is not among the model's."""
@@ -62,11 +63,8 @@ class Frame:
         origin, axes = self.origin[places], self.axes[:, places]
         return replace(self, origin=origin, axes=axes, features=tuple(features), held=held)
 
-    def fixed_but_for(self, read: Collection[int]) -> tuple[int, ...]:
-        """The places of the values that neither vary nor are among these."""
-        return tuple(
-            place for place in np.flatnonzero(~self.axes.any(0)).tolist() if place not in read
-        )
+    def places_but(self, read: Collection[int]) -> tuple[int, ...]:
+        return tuple(place for place in range(self.origin.size) if place not in read)
 
     def require_numbers(self, why: str) -> None:
         for place in np.flatnonzero(~np.isfinite(self.origin))[:1]:

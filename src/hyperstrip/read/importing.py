@@ -43,6 +43,8 @@ Model = nn.Module | str | os.PathLike[str] | Fitted
 _BUDGET, _FEWEST_POINTS, _MOST_POINTS = 2e9, 16, 64
 # One error for the whole box will do, if it is at most this many times the smallest one.
 _LOOSEST = 1e4
+# A longer row is taken for an image, and is not searched for columns that the model never reads.
+_MOST_COLUMNS = 500
 _ONLY_PIPELINES = "and only a scikit-learn pipeline can read that"
 
 
@@ -61,7 +63,7 @@ class Imported:
     samples: Samples
     bounds: list[Floats]  # see rounding.Measurement
     features: tuple[str, ...] | None = None  # the names of the model's inputs, if it knows them
-    unread: tuple[int, ...] = ()  # the places of the frame's fixed values that it never reads
+    unread: tuple[int, ...] = ()  # the places of the frame's columns that it never reads
 
     def tight_bounds(self) -> list[Floats] | None:
         """The bounds, if one error for the whole box will do in place of each point's own."""
@@ -100,14 +102,15 @@ def features_of(model: Any) -> tuple[str, ...] | None:
     return feature_names(model)
 
 
-def _read_module(model: nn.Module, frame: Frame, select: str | int | None) -> Imported:
-    frame, unread = in_the_models_order(model, frame)
+def _read_module(model: nn.Module, given: Frame, select: str | int | None) -> Imported:
+    frame, places = in_the_models_order(model, given)
     frame.require_numbers(_ONLY_PIPELINES)
     # A plane cannot vary three inputs, or feed a forward method that takes several tensors.
     if len(frame.axes) == 3 or _takes_several(model):
         frame = replace(frame, cure=WRAPPING)
     with lend(model) as source:
         imported = _read(source, frame, select)
+    unread = given.places_but(set(np.delete(places, imported.unread)))
     network = replace(imported.network, meaning=meaning_of(model, imported.network.meaning))
     return replace(imported, network=network, features=features_of(model), unread=unread)
 
@@ -187,10 +190,28 @@ class _Reader:
         # Now and then a random error is small by chance, so none counts as far below the usual.
         errors = np.maximum(ours.errors, np.sort(ours.errors, 0)[count // 2] / 4)
         errors += rounding.FOLDED * np.abs(scores.offset)
+        unread = self._unread(name, scores) if self.frame.stored else ()
         expected = self._check(self.frame.embed(points), name, scores, ours.outputs, errors)
         check_resolution(network, self.frame, ours.errors)
         tracer.warn()
-        return Imported(network, Samples(points, expected, errors), ours.bounds)
+        return Imported(network, Samples(points, expected, errors), ours.bounds, unread=unread)
+
+    def _unread(self, name: str, scores: Scores) -> tuple[int, ...]:
+        """The columns in which NaN changes nothing. Even a weight of zero would pass it on."""
+
+        def output(row: Floats) -> Tensor:
+            mode = Float64(self.source.copies, scores.left_off)
+            return dict(named_outputs(self._run(mode, torch.tensor(self._alone(row)))))[name]
+
+        if self.frame.origin.ndim > 1 or self.frame.origin.size > _MOST_COLUMNS:
+            return ()
+        row = self.frame.embed(spread(4, 2)[:1])
+        usual, unread = output(row), []
+        for place in range(row.size):
+            with suppress(HyperstripError):  # a model that fails on the NaN has read it
+                if output(np.where(np.arange(row.size) == place, np.nan, row)).equal(usual):
+                    unread.append(place)
+        return tuple(unread)
 
     def _alone(self, first: Floats) -> Floats:
         return np.concatenate([first, *[self.frame.origin[None]] * (self.batch - 1)])

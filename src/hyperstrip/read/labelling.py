@@ -33,12 +33,12 @@ def meaning_of(model: nn.Module, traced: Meaning) -> Meaning:
     return replace(traced, labels=layers[-1].labels, last_steps=steps)
 
 
-def in_the_models_order(model: nn.Module, frame: Frame) -> tuple[Frame, tuple[int, ...]]:
-    """The frame with the model's columns alone, and the places of those that it has lost."""
-    columns, given = columns_of(model), frame.features
+def in_the_models_order(model: nn.Module, frame: Frame) -> tuple[Frame, Sequence[int]]:
+    """The frame with the model's columns alone, and the place that each of them had."""
+    columns, given, places = columns_of(model), frame.features, range(frame.origin.size)
     if columns is None:
         _check_inner_columns(model, given or ())
-        return frame, ()
+        return frame, places
     named = unless_positions(columns)
     numbered = set(columns) == set(map(str, range(len(columns))))
     if given is None and named and numbered:
@@ -46,10 +46,9 @@ def in_the_models_order(model: nn.Module, frame: Frame) -> tuple[Frame, tuple[in
             f"the model's columns are numbered {', '.join(columns)}, so a row that counts up from "
             "0 could go by those numbers or by position. Give it as X.iloc[[0]] has it."
         )
-    read = [place for place, name in enumerate(given or ()) if name in columns]
-    if given is None or not (read or named):
-        return frame, ()
-    return frame.in_order(columns), frame.fixed_but_for(read)
+    if given is None or not (named or set(given) & set(columns)):
+        return frame, places
+    return frame.in_order(columns), [given.index(name) for name in columns]
 
 
 def _check_inner_columns(model: nn.Module, features: Sequence[str]) -> None:

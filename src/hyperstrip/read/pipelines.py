@@ -124,9 +124,16 @@ def places_read(steps: Sequence[Any], places: Any) -> set[int]:
         return set().union(*parts)
     if hasattr(first, "get_support"):  # it selects features
         return places_read(rest, _safe_indexing(places, first.get_support(), axis=1))
-    if kind_of(first).endswith("Scaler"):
+    if _keeps_columns_apart(first):
         return places_read(rest, places)
     return {int(place) for place in np.ravel(places) if not np.isnan(place)}
+
+
+def _keeps_columns_apart(step: Any) -> bool:
+    """Whether each column that it returns comes from the same one of its input alone."""
+    if kind_of(step) == "SimpleImputer":  # it drops a column that was empty
+        return not step.add_indicator and not pd.isna(step.statistics_).any()
+    return kind_of(step).endswith("Scaler") or _name(step) == "FunctionTransformer"
 
 
 def all_affine(steps: Iterable[Any]) -> bool:
