@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from models import books_cnn, pixels, public_network, random_plane
-from networks import UNIT
+from networks import UNIT, build, forward, gaussian_layers, sample
 from torch import nn
 
 import hyperstrip as hs
@@ -101,6 +101,32 @@ def test_the_count_of_cells_is_right_within_a_factor_of_two(model, box, monkeypa
         len(hs.skelex(model, box).cells),
     )
     assert estimate.fewest <= cells and cells / 2 < estimate.mean < 2 * cells
+
+
+def estimate_of(*arguments, **options):
+    """In seconds of one core."""
+    with pytest.raises(hs.HyperstripError, match="would take about") as refusal:
+        hs.boundex(*arguments, max_minutes=1e-9, **options)
+    return work.A_MINUTE * float(re.search(r"max_minutes=([\d.]+) ", str(refusal.value))[1])
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options", "seconds"),
+    [
+        ([3, 64, 64, 1], {}, 2.8),
+        ([3, 64, 64, 1000], {}, 1.8),
+        ([2, 256, 256, 256, 1], {}, 2.2),
+        ([2, 256, 256, 256, 1], {"probes": 32}, 1.5),
+        ([2, 128, 128, 128, 1000], {}, 2.6),
+    ],
+)
+def test_the_estimate_counts_levels_and_classes(sizes, options, seconds):
+    """The seconds were measured once, on one core. A single output gets 100 levels."""
+    model, box = build(gaussian_layers(np.random.default_rng(0), sizes)), CUBE[: sizes[0]]
+    if sizes[-1] == 1:
+        values = forward(model, sample(box))
+        options = options | {"levels": np.linspace(values.min(), values.max(), 100)}
+    assert seconds / 2 < estimate_of(model, box, **options) < 2 * seconds
 
 
 def test_the_count_of_tiles_is_right_within_a_factor_of_two():

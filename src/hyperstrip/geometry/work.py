@@ -15,6 +15,7 @@ import numpy as np
 from hyperstrip.errors import HyperstripError
 from hyperstrip.network.graph import Network
 from hyperstrip.support import parsing
+from hyperstrip.support.arrays import Floats
 
 MAX_PIECES, MAX_MINUTES = 2_000_000, 30
 #: The seconds of one core in a minute on two.
@@ -27,6 +28,19 @@ _SURE, _SURE_SHARE = 3, 0.7
 
 def seconds_a_cell(network: Network, with_errors: bool) -> float:
     return (1e-6 + 2.5e-11 * network.cost + 4e-9 * network.neurons) * (3 if with_errors else 1)
+
+
+def seconds_to_decide(network: Network, outputs: Floats, cells: float) -> float:
+    """What BoundEx adds to so many cells. `outputs` are the network's at some points.
+
+    Every class is compared in every cell, and each that wins somewhere cuts a sheet of them.
+    """
+    winners, classes = outputs.argmax(1), outputs.shape[1]
+    # Two points have one winner about once in as many times as there are classes that win.
+    alike = (winners[:, None] == winners).sum() - len(winners)
+    winning = min(classes, len(winners) ** 2 / (alike + 1))
+    a_cut = 1.6e-5 if network.meaning.levels else 7e-6  # a level runs across the whole box
+    return 2e-8 * classes * cells + a_cut * winning * cells ** (1 - 1 / network.dimensions)
 
 
 def seconds_a_pass(network: Network) -> float:

@@ -101,8 +101,8 @@ class Meaning:
     logits_of: str | None = None  # the final softmax, sigmoid or tanh that was left off
     labels: tuple[str, ...] | None = None  # what the model itself calls its classes
     masked: tuple[int, ...] = ()  # the outputs that are always minus infinity
-    #: All that lie between the outputs and what levels divide: the steps that were left off, and the
-    #: softmax of a classifier that is known to return logits.
+    #: All that lie between the outputs and what levels divide: the steps that were left off, and
+    #: the softmax of a classifier that is known to return logits.
     last_steps: tuple[str, ...] = ()
     threshold: float = 0.0  # above which a single output means class 1
     regressor: bool = False  # whether it is known to have no classes

@@ -233,8 +233,11 @@ class _Search:
         """An estimate: the boundary's length from the lattice, and its creases from short walks."""
         _, probed = self.lattice()
         stretches = list(seeds.on_the_lattice(self.ticks, probed, {}))
+        crossings = len(stretches)
+        if self.network.meaning.levels:  # the way from one band to another crosses all between
+            crossings = abs(np.diff(probed)).sum() + abs(np.diff(probed.T)).sum()
         # Buffon's needle: a boundary crosses the lattice once in every π / 4 of its spacing.
-        length = len(stretches) * np.pi / 4 * 2 / (len(probed) - 1)
+        length = crossings * np.pi / 4 * 2 / (len(probed) - 1)
         guess = Count(length * self.network.neurons / 2)
         if guess.mean * work.seconds_a_step(self.network) < work.QUICK:
             return guess

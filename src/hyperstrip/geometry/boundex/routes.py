@@ -72,7 +72,7 @@ def from_model(imported: Imported, box: Box, probes: int | None, effort: Effort)
     if not probes and cutting().fits(effort):
         seconds = cutting().seconds
         if seconds < work.QUICK or seconds < prover().estimate(enough=seconds):
-            effort.allow(seconds, "a map that misses no island", TRY_PROBES)
+            effort.allow(seconds + cutting().deciding, "a map that misses no island", TRY_PROBES)
             routes.reverse()
     for route in routes:
         try:

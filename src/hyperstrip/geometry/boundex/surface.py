@@ -64,7 +64,9 @@ def surface_of_model(imported: Imported, box: Box, effort: Effort) -> "Surface":
     cutting = size_up(imported, effort.progress)
     if cutting.cells.fewest <= _CELLS_A_PIECE * limit:
         # That is the time of all the cells. The survey saves some of it, but how much is not known.
-        effort.allow(cutting.seconds, "at worst, this surface", "Choose a smaller box")
+        effort.allow(
+            cutting.seconds + cutting.deciding, "at worst, this surface", "Choose a smaller box"
+        )
         network, known = cutting.imported.network, None
         if cutting.seconds > _WORTH_A_SURVEY:
             known = survey(network, effort.threads, effort.progress)

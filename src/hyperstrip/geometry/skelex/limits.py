@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class Cutting:
     imported: Imported  # restricted to the box, if that pays
     cells: Count
     seconds: float
+    deciding: float  # the further seconds of finding the cells' classes
 
     def limit(self, effort: Effort) -> int:
         network = self.imported.network
@@ -85,9 +87,10 @@ def size_up(imported: Imported, progress: bool) -> Cutting:
         price = work.seconds_a_cell(network, with_errors=bounds is None)
         # So many cells are made by as many lines, or planes, as there are neurons.
         cells = Count(network.neurons**network.dimensions / math.factorial(network.dimensions))
-        if cells.mean * price > work.QUICK:
+        deciding = partial(work.seconds_to_decide, network, samples.outputs)
+        if cells.mean * price + deciding(cells.mean) > work.QUICK:
             cells = _count_cells(network, bounds, cells.mean, price)
-    return Cutting(imported, cells, cells.mean * price)
+    return Cutting(imported, cells, cells.mean * price, deciding(cells.mean))
 
 
 def _count_cells(
