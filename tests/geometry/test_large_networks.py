@@ -18,7 +18,7 @@ from models import (
 from networks import UNIT, sample
 
 import hyperstrip as hs
-from hyperstrip.geometry.skelex import limits
+from hyperstrip.geometry.skelex import cutting_job
 from hyperstrip.support import progress
 from hyperstrip_book.toy import random_network
 
@@ -32,7 +32,7 @@ def test_the_books_cnn():
 def test_restricting_a_network_to_its_window_changes_no_cell(monkeypatch):
     arguments = {"model": books_cnn(), "box": UNIT, "plane": pixels(0.01)}
     small = hs.skelex(**arguments)
-    monkeypatch.setattr(limits, "restrict", lambda network: network)
+    monkeypatch.setattr(cutting_job, "restrict", lambda network: network)
     whole = hs.skelex(**arguments)
     assert small.maps.network.cost < whole.maps.network.cost / 100
     assert len(small.cells) == len(whole.cells) > 30
@@ -40,11 +40,11 @@ def test_restricting_a_network_to_its_window_changes_no_cell(monkeypatch):
 
 
 def cut_only_windows(monkeypatch):
-    def cut(*arguments, square, engine=limits.activation_regions, **options):
-        assert square is not limits.SQUARE
+    def cut(*arguments, square, engine=cutting_job.activation_regions, **options):
+        assert square is not cutting_job.SQUARE
         return engine(*arguments, square=square, **options)
 
-    monkeypatch.setattr(limits, "activation_regions", cut)
+    monkeypatch.setattr(cutting_job, "activation_regions", cut)
 
 
 def test_a_whole_plane_is_refused_without_making_its_cells(monkeypatch):

@@ -6,7 +6,7 @@ from stored_files import SAVED, reopened
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.geometry.skelex import limits as module
+from hyperstrip.geometry.skelex import cutting_job
 
 
 class Branches(nn.Module):
@@ -31,7 +31,7 @@ class Branches(nn.Module):
 @pytest.mark.parametrize("restricted", [False, True])
 def test_each_edge_is_a_crease_of_its_layer(restricted, monkeypatch, tmp_path):
     if restricted:
-        monkeypatch.setattr(module, "_LARGE", 0)
+        monkeypatch.setattr(cutting_job, "_LARGE", 0)
     model, box = Branches(), ((-0.5, 0.5), (-0.4, 0.6))
     skeleton = hs.skelex(model, box)
     assert (0 not in skeleton.maps.network.layers) == restricted

@@ -21,7 +21,7 @@ from networks import (
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.geometry.skelex import limits
+from hyperstrip.geometry.skelex import cutting_job
 from hyperstrip.network.graph import Network
 
 WIDE = ((-3, 3), (-3, 3))
@@ -134,7 +134,7 @@ def test_restriction_keeps_degenerate_networks_exact(seed, monkeypatch):
     layers = [(0.7 * np.sign(w), 0 * b) for w, b in gaussian_layers(rng, [2, *[4] * 5, 3])]
     layers[-1][1][:] = 0.1, 0.2, 0.3
     whole = hs.skelex(build(layers), WIDE)
-    monkeypatch.setattr(limits, "_LARGE", 0)
+    monkeypatch.setattr(cutting_job, "_LARGE", 0)
     monkeypatch.setattr(Network, "cost", 10**6)
     restricted = check_invariants(build(layers), WIDE)
     assert len(restricted.linear_regions()) == len(whole.linear_regions())
@@ -156,7 +156,7 @@ def test_two_classes_that_barely_differ_are_told_apart():
 
 def test_a_wrong_skeleton_or_decision_is_refused(monkeypatch):
     model = build(gaussian_layers(np.random.default_rng(0), [2, 8, 3]))
-    right, engine = hs.skelex(model, UNIT), limits.activation_regions
+    right, engine = hs.skelex(model, UNIT), cutting_job.activation_regions
 
     def swapped(mesh):
         return replace(mesh, values=mesh.values[:, [1, 2, 0, 4, 5, 3]].copy())
@@ -168,7 +168,7 @@ def test_a_wrong_skeleton_or_decision_is_refused(monkeypatch):
         mesh, forks = engine(*arguments, **options)
         return swapped(mesh), forks
 
-    monkeypatch.setattr(limits, "activation_regions", wrong_engine)
+    monkeypatch.setattr(cutting_job, "activation_regions", wrong_engine)
     with pytest.raises(hs.HyperstripError, match="misses its forward pass"):
         hs.skelex(model, UNIT)
 

@@ -150,7 +150,7 @@ def test_joiners_and_inner_quotes_survive():
     ],
 )
 def test_what_can_be_refused_before_the_work_is(more, message, capsys, monkeypatch):
-    monkeypatch.delattr("hyperstrip.geometry.skelex.limits.activation_regions")
+    monkeypatch.delattr("hyperstrip.geometry.skelex.cutting_job.activation_regions")
     assert skeleton(f"2.onnx {BOX}", *more) == 1
     assert message in capsys.readouterr().err
 

@@ -16,7 +16,7 @@ from hyperstrip.cli import main
 from hyperstrip.geometry import rules, work
 from hyperstrip.geometry.boundex import proof, seeds
 from hyperstrip.geometry.domain import box_for, frame_of
-from hyperstrip.geometry.skelex import limits
+from hyperstrip.geometry.skelex import cutting_job
 from hyperstrip.network.incremental import compile_network
 from hyperstrip.read.importing import import_network
 from hyperstrip.support.files import BOOK_DATA
@@ -97,7 +97,7 @@ def read(model, box):
 def test_the_count_of_cells_is_right_within_a_factor_of_two(model, box, monkeypatch):
     monkeypatch.setattr(work, "QUICK", 0)
     estimate, cells = (
-        limits.size_up(read(model, box), False).cells,
+        cutting_job.size_up(read(model, box), False).cells,
         len(hs.skelex(model, box).cells),
     )
     assert estimate.fewest <= cells and cells / 2 < estimate.mean < 2 * cells
@@ -143,7 +143,7 @@ def test_the_cheaper_route_is_taken_whatever_the_neurons(hidden, proved):
 
 
 def test_few_cells_of_a_costly_network_are_refused_by_their_work(monkeypatch):
-    monkeypatch.setattr(limits.Cutting, "limit", lambda *_: 10**12)
+    monkeypatch.setattr(cutting_job.Cutting, "limit", lambda *_: 10**12)
     with pytest.raises(hs.HyperstripError, match="hours on two cores"):
         hs.skelex(books_cnn(), UNIT, plane=pixels(40))
 

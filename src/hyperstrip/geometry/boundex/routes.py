@@ -17,7 +17,7 @@ from hyperstrip.geometry.boundex.proof import TRY_PROBES, Proof, Prover
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.rules import Rule
 from hyperstrip.geometry.skelex.affine import ScoreMaps
-from hyperstrip.geometry.skelex.limits import size_up
+from hyperstrip.geometry.skelex.cutting_job import size_up
 from hyperstrip.geometry.skelex.skeleton import Skeleton, skeleton_of
 from hyperstrip.geometry.work import Effort, TooMuchWork, too_many
 from hyperstrip.network.incremental import compile_network

@@ -20,7 +20,7 @@ from hyperstrip.geometry.mesh.polyhedra import Polyhedra
 from hyperstrip.geometry.plane import as_points
 from hyperstrip.geometry.rules import Rule
 from hyperstrip.geometry.skelex.activation_regions import sifted
-from hyperstrip.geometry.skelex.limits import size_up
+from hyperstrip.geometry.skelex.cutting_job import size_up
 from hyperstrip.geometry.skelex.solid import Solid
 from hyperstrip.geometry.storage import Classified, Contents, setting_of
 from hyperstrip.geometry.work import Effort, pool_of, too_many

@@ -18,8 +18,8 @@ from hyperstrip.geometry.mesh.repair import repair
 from hyperstrip.geometry.mesh.sampling import values_at
 from hyperstrip.geometry.plane import Plane, as_points, plane_of_map
 from hyperstrip.geometry.skelex.affine import NetworkMaps, forks_among
+from hyperstrip.geometry.skelex.cutting_job import Cutting, size_up
 from hyperstrip.geometry.skelex.functions import MembershipFunctions
-from hyperstrip.geometry.skelex.limits import Cutting, size_up
 from hyperstrip.geometry.skelex.linear_regions import Tessellation, join_cells, pixels, plot_tiles
 from hyperstrip.geometry.skelex.solid import Solid, solid_of
 from hyperstrip.geometry.storage import Contents

@@ -13,8 +13,8 @@ from hyperstrip.geometry.features import in_order
 from hyperstrip.geometry.mesh.polyhedra import Polyhedra, on_walls
 from hyperstrip.geometry.plane import as_points
 from hyperstrip.geometry.skelex.affine import CellMaps, NetworkMaps
+from hyperstrip.geometry.skelex.cutting_job import Cutting
 from hyperstrip.geometry.skelex.functions import MembershipFunctions
-from hyperstrip.geometry.skelex.limits import Cutting
 from hyperstrip.geometry.storage import Contents
 from hyperstrip.geometry.work import Effort
 from hyperstrip.support.arrays import Floats
