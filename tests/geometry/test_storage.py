@@ -160,6 +160,18 @@ def test_what_format_3_added_opens_whole(again, tmp_path):
     assert places == pytest.approx(0.5 + np.log([3 / 7, 7 / 3]) / 8)
 
 
+@pytest.mark.parametrize("path", sorted((SAVED / "format_3").iterdir()), ids=lambda path: path.stem)
+def test_a_file_of_todays_format_is_written_with_the_same_keys(path, tmp_path):
+    hs.load(path).save(tmp_path / "again.npz")
+    released, again = np.load(path), np.load(tmp_path / "again.npz")
+    assert again.keys() == released.keys()
+    headers = [json.loads(bytes(file["header"])) for file in (released, again)]
+    for header in headers:
+        if header["plane"]:
+            header["plane"]["held"].sort()
+    assert headers[0] == headers[1]
+
+
 def test_a_saved_map_holds_no_weights(tmp_path):
     """Two networks with one map, whose hidden neurons differ in scale, give the same arrays."""
     layers = gaussian_layers(np.random.default_rng(0), [2, 50, 3])

@@ -103,7 +103,13 @@ class _Reader:
             return None
         values, labels = tuple(map(float, levels["values"])), levels["labels"]
         require(len(values) + 1 == max(2, outputs), "levels")
-        return Levels(**levels | {"values": values, "labels": labels and tuple(labels)})
+        return Levels(
+            values,
+            levels["of"],
+            levels["quantity"],
+            labels and tuple(labels),
+            levels.get("descending", False),
+        )
 
     def layers(self, cells: int) -> Ints | None:
         return self.array("layers", cells, dtype=np.int64) if "layers" in self.arrays else None

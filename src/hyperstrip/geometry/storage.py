@@ -10,7 +10,6 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -99,10 +98,27 @@ class Classified(Map):
 
 def setting_of(meaning: Meaning, box: Any, plane: Plane | None, names: Any) -> Contents:
     """What every kind of map stores."""
-    header = {"names": names, "box": box, "plane": None}
-    header |= {
-        key: value for key, value in asdict(meaning).items() if key not in ("outputs", "masked")
+    levels = meaning.levels
+    header = {
+        "names": names,
+        "box": box,
+        "plane": None,
+        "logits_of": meaning.logits_of,
+        "labels": meaning.labels,
+        "last_steps": meaning.last_steps,
+        "threshold": meaning.threshold,
+        "regressor": meaning.regressor,
+        "rule": meaning.rule,
+        "levels": None,
     }
+    if levels:
+        header["levels"] = {
+            "values": levels.values,
+            "of": levels.of,
+            "quantity": levels.quantity,
+            "labels": levels.labels,
+            "descending": levels.descending,
+        }
     arrays: dict[str, Any] = {"masked": np.isin(np.arange(meaning.outputs), meaning.masked)}
     if plane:
         origin, unread = plane.origin.copy(), places_to_hide(plane)

@@ -215,6 +215,5 @@ class Surface(Classified):
     def _contents(self) -> Contents:
         header, arrays = setting_of(self.meaning, self.box, None, self.names)
         header |= {"features": self.features, "volumes": list(self.volumes.items())}
-        return header, arrays | {
-            name: vars(self)[name] for name in ("vertices", "triangles", "sides")
-        }
+        arrays |= {"vertices": self.vertices, "triangles": self.triangles, "sides": self.sides}
+        return header, arrays

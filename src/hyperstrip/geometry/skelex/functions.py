@@ -1,7 +1,7 @@
 """What the skeleton of a plane and that of a solid have in common."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,14 @@ class MembershipFunctions(Map):
 
     def _cells_and_samples(self, plane: Plane | None, errors: bool) -> Contents:
         header, arrays = setting_of(self.maps.meaning, self.box, plane, self.names)
-        arrays |= {part.name: getattr(self.mesh, part.name) for part in fields(self.mesh)}
-        arrays["maps"] = self.maps.on_unit_square(np.arange(len(self.mesh)), errors)
-        return header, arrays | {f"sample_{k}": array for k, array in vars(self.samples).items()}
+        mesh, samples = self.mesh, self.samples
+        return header, arrays | {
+            "points": mesh.points,
+            "values": mesh.values,
+            "corners": mesh.corners,
+            "offsets": mesh.offsets,
+            "maps": self.maps.on_unit_square(np.arange(len(mesh)), errors),
+            "sample_points": samples.points,
+            "sample_outputs": samples.outputs,
+            "sample_errors": samples.errors,
+        }

@@ -108,4 +108,4 @@ class Solid(MembershipFunctions):
 
     def _contents(self) -> Contents:
         header, arrays = self._cells_and_samples(None, errors=False)
-        return header | {"features": self.features}, arrays
+        return header | {"features": self.features}, arrays | {"faces": self.mesh.faces}
