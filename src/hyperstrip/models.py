@@ -71,8 +71,6 @@ class ConvTrunk(nn.Module):
     The last row and column of the second block, which pooling would drop, are never made.
     """
 
-    generator: torch.Generator | None = None
-
     def __init__(self, activation: Make = nn.ReLU, bf16: bool = False) -> None:
         super().__init__()
         self.conv1 = skip_init(nn.Conv2d, 3, 32, 3, padding=1)
@@ -81,6 +79,7 @@ class ConvTrunk(nn.Module):
         self.conv4 = skip_init(nn.Conv2d, 64, 64, 3)
         self.bends, self.bf16 = nn.ModuleList(activation() for _ in range(4)), bf16
         self.kind = type(self.bends[0])
+        self.generator: torch.Generator | None = None
 
     def forward(self, images: Tensor) -> Tensor:
         with torch.autocast(images.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
@@ -180,7 +179,7 @@ class Inputs(nn.Module):
             return super().__call__(x)
         x = self._as_batch(x if isinstance(x, Tensor) else self._as_tensor(x))
         if not (is_in_torch_dispatch_mode() or torch._C._functorch.is_batchedtensor(x)):
-            self._check_values(x)
+            self.check_values(x)
         if self.takes_indices and not x.is_floating_point():
             return super().__call__(x)
         return super().__call__(x if self.shifts else x.to(self.divisor.dtype))
@@ -212,7 +211,7 @@ class Inputs(nn.Module):
             f"not {tuple(x.shape)}"
         )
 
-    def _check_values(self, x: Tensor) -> None:
+    def check_values(self, x: Tensor) -> None:
         for row, place in (~x.isfinite()).flatten(1).nonzero()[:1].tolist():
             where = f", column {self.columns[place]!r}" if self.columns else ""
             raise HyperstripError(f"the inputs hold NaN or infinity, in row {row}{where}")
@@ -305,7 +304,9 @@ class Rescale(nn.Module):
 class Dropout(nn.Dropout):
     """nn.Dropout draws other masks, so it would not repeat the book's runs."""
 
-    generator: torch.Generator | None = None
+    def __init__(self, p: float) -> None:
+        super().__init__(p)
+        self.generator: torch.Generator | None = None
 
     def forward(self, input: Tensor) -> Tensor:
         if not (self.training and self.p):

@@ -18,7 +18,7 @@ from hyperstrip.network.graph import MASKED, Network
 from hyperstrip.read import terms
 from hyperstrip.read.builder import Builder
 from hyperstrip.read.frame import WRAPPING, Frame, check_resolution, spread
-from hyperstrip.read.labelling import columns_of, in_the_models_order, meaning_of
+from hyperstrip.read.labelling import check_scale, columns_of, in_the_models_order, meaning_of
 from hyperstrip.read.modes import Float64
 from hyperstrip.read.outputs import A_COLUMN, choose, could_mean_a_column, named_outputs
 from hyperstrip.read.sources import Source, lend
@@ -105,6 +105,7 @@ def features_of(model: Any) -> tuple[str, ...] | None:
 def _read_module(model: nn.Module, given: Frame, select: str | int | None) -> Imported:
     frame, places = in_the_models_order(model, given)
     frame.require_numbers(_ONLY_PIPELINES)
+    check_scale(model, frame)
     # A plane cannot vary three inputs, or feed a forward method that takes several tensors.
     if len(frame.axes) == 3 or _takes_several(model):
         frame = replace(frame, cure=WRAPPING)

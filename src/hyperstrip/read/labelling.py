@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import torch
 from torch import nn
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.models import Inputs, Labels
 from hyperstrip.network.graph import Meaning
-from hyperstrip.read.frame import Frame
+from hyperstrip.read.frame import Frame, spread
 from hyperstrip.support.parsing import unless_positions
 
 
@@ -19,9 +20,19 @@ def _in_a_row(model: nn.Module) -> list[nn.Module]:
     return [layer for child in model for layer in _in_a_row(child)]
 
 
-def columns_of(model: nn.Module) -> tuple[str, ...] | None:
+def _inputs_of(model: nn.Module) -> Inputs | None:
     first = next(iter(_in_a_row(model)), None)
-    return first.columns if isinstance(first, Inputs) else None
+    return first if isinstance(first, Inputs) else None
+
+
+def columns_of(model: nn.Module) -> tuple[str, ...] | None:
+    return inputs.columns if (inputs := _inputs_of(model)) else None
+
+
+def check_scale(model: nn.Module, frame: Frame) -> None:
+    """The model cannot look at its inputs' values while it is traced, so it is shown some now."""
+    if inputs := _inputs_of(model):
+        inputs.check_values(torch.tensor(frame.embed(spread(4, len(frame.axes)))))
 
 
 def meaning_of(model: nn.Module, traced: Meaning) -> Meaning:
