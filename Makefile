@@ -1,9 +1,9 @@
 # The first target that needs it makes .venv. To use the active environment instead: make test ENV=
-# Only the command line can set it: a shell's own ENV, which clusters set, means something else.
+# Only the command line can set these: a shell's own ENV, which clusters set, means something else.
 ENV = .venv
-PYTHON ?= python3
+PYTHON = python3
 RUN := $(if $(ENV),$(ENV)/bin/python,$(PYTHON)) -m
-CHAPTERS ?= $(wildcard book/*/*.ipynb)
+CHAPTERS = $(wildcard book/*/*.ipynb)
 # make book RUNS=folder builds a separate site from your records, in YOURS.
 RUNS =
 YOURS = _build/yours
@@ -33,7 +33,7 @@ test: $(if $(ENV),$(ENV)/.dev) html
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	$(PYTEST) --dist worksteal
-	$(PYTEST) --dist loadfile --nbval --nbval-current-env $(CHAPTERS)
+	$(PYTEST) --nbval --nbval-current-env $(CHAPTERS)
 
 test-slow: $(if $(ENV),$(ENV)/.dev)
 	$(RUN) pytest -m slow
@@ -45,5 +45,6 @@ $(ENV)/bin/python:
 	$(PYTHON) -m venv $(ENV)
 
 $(ENV)/.%: pyproject.toml constraints.txt | $(ENV)/bin/python
+	@$(RUN) pip --version >/dev/null 2>&1 || $(RUN) ensurepip  # uv makes environments without pip
 	$(RUN) pip install --quiet -c constraints.txt -e '.[$*]'
 	touch $@

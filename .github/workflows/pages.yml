@@ -20,8 +20,10 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-          cache: pip
-          cache-dependency-path: constraints.txt
+      - name: Install torch without CUDA, whose 7 GB would half fill the runner
+        run: |
+          python -m venv .venv
+          .venv/bin/pip install --no-deps -c constraints.txt torch torchvision --index-url https://download.pytorch.org/whl/cpu
       - run: make book
       - uses: actions/upload-pages-artifact@v5
         with:

@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # The public names are in __init__.pyi. Each is imported on first use, so that training needs none
 # of the geometry's packages, and the command is ready for Ctrl-C before torch loads.

@@ -1,7 +1,10 @@
+import base64
+import os
 import re
 import shlex
 import shutil
 import subprocess
+import venv
 
 import nbformat
 import pytest
@@ -174,3 +177,50 @@ def test_a_warning_goes_to_the_terminal_and_not_into_the_book(tmp_path, capfd):
     assert printed(read(path)) == "1\n"
     said = capfd.readouterr().err
     assert "UserWarning: hm" in said and "TCP" not in said
+
+
+def test_a_clusters_shell_costs_no_figure_and_no_kernel(tmp_path, monkeypatch):
+    (scratch := tmp_path / ("scratch" * 15)).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    path = shutil.copy(CHAPTERS["activations"], tmp_path / "activations.ipynb")
+    execute_chapter(path)
+    pictures = (
+        [o.data["image/png"] for o in outputs(read(chapter)) if "image/png" in o.get("data", {})]
+        for chapter in (path, CHAPTERS["activations"])
+    )
+    sizes = [[base64.b64decode(png)[16:24] for png in each] for each in pictures]
+    assert sizes[0] == sizes[1] != []
+
+
+def test_only_the_last_run_of_papermills_cell_counts():
+    book, typo = "betas = 1", "# Parameters\nbeta = 3"
+    mended = "# Parameters\nbetas = 3\nPAPERMILL_INPUT_PATH = 'a.ipynb'"
+    with pytest.raises(HyperstripError, match="unknown parameter beta;"):
+        read_parameters({"In": ["", book, typo], "betas": 1})
+    for again in ([mended], [book, mended]):
+        history = ["", book, typo, "start()", *again, "start()"]
+        assert changed_parameters({"In": history, "betas": 3}) == {"betas": [3]}
+    assert not changed_parameters({"In": ["", book, typo, "start()", book], "betas": 1})
+
+
+def test_retraining_into_a_folder_that_cannot_be_written_is_refused_at_the_start(tmp_path):
+    (tmp_path / "a file").touch()
+    with pytest.raises(OSError, match="a file"):
+        prose.start({"retrain": True, "runs_dir": tmp_path / "a file" / "runs"})
+
+
+def test_nbval_keeps_a_notebook_on_one_worker(tmp_path):
+    notebook, sources = read(CHAPTERS["xor"]), ["n = 0", *["n += 1"] * 7]
+    notebook.cells = [nbformat.v4.new_code_cell(source) for source in sources]
+    nbformat.write(notebook, tmp_path / "counting.ipynb")
+    result = nbval(tmp_path / "counting.ipynb", os.environ | {"PYTEST_ADDOPTS": "-n 2"})
+    assert " 8 passed" in result.stdout
+
+
+def test_make_gives_pip_to_an_environment_that_lacks_it(tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    command = ["make", "--dry-run", f"ENV={tmp_path}/env", f"{tmp_path}/env/.book"]
+    steps = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    subprocess.run(next(step for step in steps if "pip --version" in step), shell=True, check=True)
+    subprocess.run([tmp_path / "env/bin/python", "-m", "pip", "--version"], check=True)

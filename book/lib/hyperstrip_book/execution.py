@@ -1,7 +1,6 @@
 """python -m hyperstrip_book.execution NOTEBOOK...: execute chapters in place, one for each core."""
 
 import json
-import os
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -10,6 +9,7 @@ from typing import Any
 
 import nbformat
 import papermill
+from loky import cpu_count
 from traitlets.config import Config
 
 from hyperstrip.errors import HyperstripError
@@ -17,11 +17,14 @@ from hyperstrip.support.files import write_atomically
 from hyperstrip_book.prose import UNSUPPORTED
 
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
+#: A socket's whole path must fit in about 100 bytes, which a cluster's TMPDIR may use up.
+_LONGEST_FOLDER = 70
 
 
 def execute_chapter(path: Path, parameters: dict[str, Any] | None = None) -> None:
     """The chapter changes only if it runs to its end, and only where an output changed."""
-    with tempfile.TemporaryDirectory() as folder:
+    short = len(tempfile.gettempdir().encode()) <= _LONGEST_FOLDER
+    with tempfile.TemporaryDirectory(dir=None if short else "/tmp") as folder:
         # Sockets in a private folder, where TCP would carry the code unencrypted.
         config = Config(KernelManager=Config(transport="ipc", ip=str(Path(folder, "kernel"))))
         # The interrupt that ends a kernel is now and then logged as an error.
@@ -66,6 +69,6 @@ def _strip_timings(cell: Any) -> None:
 
 if __name__ == "__main__":
     paths = [Path(argument) for argument in sys.argv[1:]]
-    with ProcessPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+    with ProcessPoolExecutor(min(cpu_count(), 4)) as pool:
         for path, _ in zip(paths, pool.map(execute_chapter, paths), strict=True):
             print(f"executed {path}", flush=True)

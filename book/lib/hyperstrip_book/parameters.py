@@ -127,11 +127,18 @@ def read_parameters(namespace: dict[str, Any]) -> SimpleNamespace:
 
 
 def _parameter_cells(namespace: dict[str, Any]) -> tuple[dict[str, ast.expr], dict[str, ast.expr]]:
-    """What the chapter's cell assigns, and what the cell that papermill adds after it does."""
-    for cell, injected in itertools.pairwise(namespace.get("In", [])):
-        if injected.startswith("# Parameters\n"):
-            return _assigned(cell), _assigned(injected)
-    return {}, {}
+    """What the chapter's cell assigns, and what the cell that papermill adds after it does.
+
+    In a live kernel either may have run again, and only the last run counts.
+    """
+    defaults, injected = None, ""
+    for before, cell in itertools.pairwise(namespace.get("In", [])):
+        if cell.startswith("# Parameters\n"):
+            defaults, injected = defaults or before, cell
+        elif cell == defaults:
+            injected = ""
+    given = _assigned(injected).items()  # papermill's --inject-paths adds names of its own
+    return _assigned(defaults or ""), {k: v for k, v in given if not k.startswith("PAPERMILL_")}
 
 
 def _assigned(source: str) -> dict[str, ast.expr]:

@@ -5,15 +5,19 @@ parameters a chapter shows the reader's tables, figures and verdicts, and leaves
 out. book/_ext/notebooks.py dresses all this for the site.
 """
 
+import os
 import re
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from IPython import get_ipython
 from IPython.display import DisplayHandle, Markdown, display
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.plane import as_points, plane_from
+from hyperstrip.support.files import check_writable
 from hyperstrip_book.figures import use_style
 from hyperstrip_book.parameters import changed_parameters, read_parameters
 from hyperstrip_book.tables import table
@@ -28,10 +32,19 @@ _chapter = SimpleNamespace(note="", claim="", box=None)
 def start(namespace: dict[str, Any]) -> SimpleNamespace:
     """Read the parameters, and keep a place at the top for the opening box."""
     p = read_parameters(namespace)
+    if getattr(p, "retrain", False):
+        check_writable((p.runs_dir or Path("runs")) / "a record")
+    _draw_inline()
     use_style()
     _chapter.note, _chapter.box = note_on(namespace), DisplayHandle()
     _chapter.box.display(Markdown(_chapter.note))
     return p
+
+
+def _draw_inline() -> None:
+    """A shell that names a backend, such as Agg, would leave the chapter without its figures."""
+    if "inline" not in os.environ.get("MPLBACKEND", "inline") and (shell := get_ipython()):
+        shell.run_line_magic("matplotlib", "inline")
 
 
 def note_on(namespace: dict[str, Any]) -> str:
@@ -106,6 +119,7 @@ def conclude(summary: str, *conclusions: tuple[Any, str]) -> None:
 def start_own_network(namespace: dict[str, Any]) -> None:
     """Turn the parameters of "Your own network" into the plain values that its cells use."""
     p = read_parameters(namespace)
+    _draw_inline()
     if note := note_on(namespace):
         display(Markdown(note))
     plane_from(p.origin, p.u, p.v)
