@@ -7,13 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hyperstrip.support import parsing
-
-# A learned exponent is held above this, since at 0 the cone stops being a cone.
-_SMALLEST_EXPONENT = 1e-3
+from hyperstrip.support import parsing, quick_gradients
 
 
-class Cone(nn.Module):
+class _Activation(nn.Module):
+    def __init__(self, *, inplace: bool = False) -> None:
+        """torchvision passes `inplace` to every activation. A cone never overwrites its input."""
+        super().__init__()
+
+
+class Cone(_Activation):
     """``1 - |z - 1|``: positive on the strip ``0 < z < 2``.
 
     >>> import torch
@@ -23,11 +26,13 @@ class Cone(nn.Module):
     """
 
     def forward(self, z: Tensor) -> Tensor:
+        if quick_gradients.are_wanted(z):
+            return quick_gradients.cone(z)
         # Unlike the textbook form, this does not round a small z away in low precision.
         return torch.minimum(z, 2 - z)
 
 
-class ParabolicCone(nn.Module):
+class ParabolicCone(_Activation):
     """``z (2 - z)``: positive on the same strip, and smooth.
 
     >>> import torch
@@ -49,7 +54,9 @@ class ParameterizedCone(nn.Module):
     [0.75, -3.0]
     """
 
-    def __init__(self, beta: float = 1.5, learnable: bool = False) -> None:
+    def __init__(
+        self, beta: float = 1.5, learnable: bool = False, *, inplace: bool = False
+    ) -> None:
         super().__init__()
         self.beta = _coefficient(parsing.positive(beta, "beta"), learnable)
 
@@ -66,7 +73,13 @@ class GeneralizedCone(nn.Module):
     """
 
     def __init__(
-        self, alpha: float = 1.0, beta: float = 1.0, gamma: float = 1.0, learnable: bool = True
+        self,
+        alpha: float = 1.0,
+        beta: float = 1.0,
+        gamma: float = 1.0,
+        learnable: bool = True,
+        *,
+        inplace: bool = False,
     ) -> None:
         super().__init__()
         self.alpha = _coefficient(parsing.positive(alpha, "alpha"), learnable)
@@ -109,13 +122,23 @@ def _coefficient(value: float, learnable: bool) -> float | nn.Parameter:
 def _absolute_power(offset: Tensor, exponent: float | Tensor) -> Tensor:
     """|offset| ** exponent, with gradient 0 at offset 0, where pow's own can be infinite."""
     if isinstance(exponent, Tensor):
-        exponent = exponent.clamp(min=_SMALLEST_EXPONENT)
+        exponent = exponent.clamp(min=1e-3)  # at 0, a learned cone would stop being a cone
     elif exponent == 1:
         return offset.abs()
     if not torch.is_grad_enabled():
-        return offset.abs() ** exponent  # the same values, in a form that skelex can judge
+        return _power(offset.abs(), exponent)  # the same values, in a form that skelex can judge
+    if quick_gradients.are_wanted(offset):
+        return quick_gradients.absolute_power(offset, exponent)
     at_kink = offset == 0
-    return (offset.abs().masked_fill(at_kink, 1) ** exponent).masked_fill(at_kink, 0)
+    return _power(offset.abs().masked_fill(at_kink, 1), exponent).masked_fill(at_kink, 0)
+
+
+def _power(base: Tensor, exponent: float | Tensor) -> Tensor:
+    """TorchScript must know the exponent's type to choose its operator."""
+    return base.pow(exponent) if isinstance(exponent, Tensor) else base**exponent
+
+
+torch.fx.wrap("_absolute_power")  # fx cannot follow its branches
 
 
 #: Name -> (label, factory). A factory's keyword arguments are the activation's options.
@@ -152,7 +175,9 @@ def canonical_name(name: str, argument: str = "activation") -> str:
 def changed_options(name: str, options: dict[str, Any]) -> dict[str, float | bool]:
     """The options, checked and converted, without those that repeat a default."""
     signature = inspect.signature(_REGISTRY[name][1]).parameters
-    defaults = {key: entry.default for key, entry in signature.items()} | {"gain": 1.0}
+    defaults = {key: signature[key].default for key in signature if key != "inplace"} | {
+        "gain": 1.0
+    }
     changed = {}
     for typed, value in options.items():
         key = parsing.choice(typed, f"option of {name}", defaults)

@@ -89,8 +89,6 @@ class ConvTrunk(nn.Module):
             return self._pooled(3, self.conv4, x).permute(0, 2, 3, 1).flatten(1)
 
     def _bend(self, index: int, x: Tensor) -> Tensor:
-        if self.kind is Cone and x.requires_grad:
-            return _QuickCone.apply(x)
         return x.relu_() if self.kind is nn.ReLU else self.bends[index](x)
 
     def _pooled(self, index: int, layer: nn.Conv2d, x: Tensor) -> Tensor:
@@ -106,19 +104,6 @@ class ConvTrunk(nn.Module):
         else:
             x = functional.max_pool2d(self._bend(index, layer(x)), 2)
         return _drop_quarter(x, self.generator) if self.training else x
-
-
-class _QuickCone(torch.autograd.Function):
-    """Cone with the same gradient, for which torch.minimum would take a third of a step."""
-
-    @staticmethod
-    def forward(ctx: Any, z: Tensor) -> Tensor:
-        ctx.save_for_backward(z)
-        return Cone()(z)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return (1 - ctx.saved_tensors[0]).sign_().mul_(grad)
 
 
 def _drop_quarter(x: Tensor, generator: torch.Generator | None) -> Tensor:

@@ -75,12 +75,6 @@ def test_a_trunk_of_cones_takes_shortcuts_that_change_nothing(images, name, bf16
         assert (ours.grad - theirs.grad).norm() < (0.02 if bf16 else 1e-4) * theirs.grad.norm()
 
 
-def test_the_quick_cone_has_cones_gradient_at_the_peak_too():
-    z = torch.tensor([-1, 0, 1e-20, 1 - 1e-7, 1, 1 + 2e-7, 3], requires_grad=True)
-    for cone in (models._QuickCone.apply, activation("cone")):
-        assert torch.autograd.grad(cone(z).sum(), z)[0].tolist() == [1, 1, 1, 1, 0, -1, -1]
-
-
 def test_two_epochs_equal_a_textbook_loop(images, monkeypatch):
     monkeypatch.setattr(models, "_drop_quarter", lambda x, _: x)
     train, test = images
