@@ -21,8 +21,8 @@ from torchvision.datasets import ImageFolder
 from wine import X, Y
 
 import hyperstrip as hs
-from hyperstrip.data.own import read_data
 from hyperstrip.experiments import training
+from hyperstrip.experiments.own.data import read_data
 from hyperstrip.support.files import BOOK_DATA
 
 pytestmark = pytest.mark.usefixtures("users_folder")

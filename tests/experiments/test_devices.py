@@ -12,7 +12,7 @@ from torch._subclasses import FakeTensorMode
 
 import hyperstrip as hs
 from hyperstrip.experiments import hardware
-from hyperstrip.experiments.own_code import UserCode
+from hyperstrip.experiments.own.code import UserCode
 from hyperstrip.experiments.records import Checkpoint
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.training import Run, train_in_turn
@@ -30,7 +30,7 @@ def stored(run):
 
 @pytest.mark.parametrize("trunk", ["relu", "cone"])
 def test_training_agrees_with_the_cpu(device, images, trunk, monkeypatch):
-    monkeypatch.setattr("hyperstrip.models._drop_quarter", lambda x, _: x)
+    monkeypatch.setattr("hyperstrip.experiments.fast._drop_quarter", lambda x, _: x)
     spec = replace(SPEC, dropout=0, trunk_activation=trunk)  # each device draws its own masks
     here, there = (Run(spec, on(where, images)) for where in ("cpu", device))
     for _ in range(2):

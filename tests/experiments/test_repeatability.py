@@ -16,10 +16,13 @@ from stored_files import RELEASED
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.experiments import code_digests, sweep, training
-from hyperstrip.experiments.own_code import UserCode, try_out
+from hyperstrip.experiments import sweep, training
+from hyperstrip.experiments.own import code_digests
+from hyperstrip.experiments.own.code import UserCode
+from hyperstrip.experiments.own.shipping import pack, try_kinds
+from hyperstrip.experiments.own.trials import try_out
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip.experiments.workers import local_workers, pack, try_kinds
+from hyperstrip.experiments.workers import local_workers
 
 pytestmark = pytest.mark.usefixtures("users_folder")
 STATEFUL = """

@@ -5,9 +5,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from hyperstrip import models
 from hyperstrip.activations import BENCHMARKED, activation
-from hyperstrip.experiments import hardware, training
+from hyperstrip.experiments import fast, hardware, training
 from hyperstrip.experiments.records import Checkpoint
 from hyperstrip.experiments.seeding import generator
 from hyperstrip.experiments.spec import RunSpec
@@ -65,7 +64,7 @@ def test_a_trunk_of_cones_takes_shortcuts_that_change_nothing(images, name, bf16
     quick.bf16 = bf16
     for weight in quick.parameters():
         weight.data *= 3  # so that every layer passes the peak
-    plain = models.ConvTrunk(lambda: nn.Sequential(activation(name)), bf16).eval()
+    plain = fast.ConvTrunk(lambda: nn.Sequential(activation(name)), bf16).eval()
     plain.to(memory_format=torch.channels_last).load_state_dict(quick.state_dict())
     outputs = [trunk(images[0].inputs[:4]) for trunk in (quick, plain)]
     assert torch.equal(*outputs)
@@ -76,7 +75,7 @@ def test_a_trunk_of_cones_takes_shortcuts_that_change_nothing(images, name, bf16
 
 
 def test_two_epochs_equal_a_textbook_loop(images, monkeypatch):
-    monkeypatch.setattr(models, "_drop_quarter", lambda x, _: x)
+    monkeypatch.setattr(fast, "_drop_quarter", lambda x, _: x)
     train, test = images
     spec = replace(SPEC, dropout=0)
     start = Run(spec, images).model
@@ -107,7 +106,7 @@ def test_two_epochs_equal_a_textbook_loop(images, monkeypatch):
 
 def test_trunk_dropout_drops_a_quarter_everywhere_and_keeps_the_mean():
     torch.manual_seed(0)
-    dropped = models._drop_quarter(torch.ones(200, 32, 15, 15), None)
+    dropped = fast._drop_quarter(torch.ones(200, 32, 15, 15), None)
     assert dropped.unique().tolist() == pytest.approx([0, 4 / 3])
     assert (dropped == 0).float().mean((0, 2, 3)).tolist() == pytest.approx([0.25] * 32, abs=0.01)
 

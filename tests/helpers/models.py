@@ -14,7 +14,7 @@ from networks import UNIT, sample
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.experiments.own_code import UserCode
+from hyperstrip.experiments.own.code import UserCode
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.support.files import CHECKOUT
 

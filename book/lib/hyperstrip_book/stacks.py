@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hyperstrip.experiments import arithmetic
-from hyperstrip.models import Adam
+from hyperstrip.experiments.fast import Adam
 
 
 @dataclass(frozen=True, eq=False)

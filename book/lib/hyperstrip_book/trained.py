@@ -18,12 +18,13 @@ from torch import Tensor, nn
 from hyperstrip.activations import activation as build_activation
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware
+from hyperstrip.experiments.fast import ConvTrunk
+from hyperstrip.experiments.layers import classifier
 from hyperstrip.experiments.records import Checkpoint, Record
 from hyperstrip.experiments.seeding import generator, seeded
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.tasks import TASKS, Setup, load_data
 from hyperstrip.experiments.training import Run
-from hyperstrip.models import ConvTrunk, classifier
 from hyperstrip.support.files import write_atomically
 from hyperstrip_book import stacks
 from hyperstrip_book.toy import ToyData

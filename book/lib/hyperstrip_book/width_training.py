@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from hyperstrip.activations import activation
 from hyperstrip.data.splits import Split
 from hyperstrip.experiments import arithmetic, hardware, origins
+from hyperstrip.experiments.layers import Standardise
 from hyperstrip.experiments.seeding import generator
-from hyperstrip.models import Standardise
 from hyperstrip.support.files import BOOK_DATA, data_folder, write_atomically
 from hyperstrip.support.progress import bar
 from hyperstrip_book import stacks

@@ -15,7 +15,7 @@ from torch import nn
 from hyperstrip.activations import BENCHMARKED
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import statistics, tuning
-from hyperstrip.experiments.fingerprints import first_clash
+from hyperstrip.experiments.own.fingerprints import first_clash
 from hyperstrip.experiments.records import METRICS, Epoch, Record, find_records, read_record
 from hyperstrip.experiments.spec import SEEDS, RunSpec
 from hyperstrip.experiments.weights import trained_model

@@ -5,23 +5,24 @@ writes its checkpoint after every epoch, or every second if epochs are shorter, 
 the end.
 """
 
-import json
 import math
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments.fingerprints import Fingerprints, changed
 from hyperstrip.experiments.hardware import device_name, existing_device
-from hyperstrip.experiments.own_code import UserCode, try_out
+from hyperstrip.experiments.own.claims import check_records, claiming, refuse_changes
+from hyperstrip.experiments.own.code import UserCode
+from hyperstrip.experiments.own.fingerprints import Fingerprints
+from hyperstrip.experiments.own.shipping import pack, try_kinds
+from hyperstrip.experiments.own.trials import try_out
 from hyperstrip.experiments.records import (
     Checkpoint,
     Record,
@@ -29,7 +30,6 @@ from hyperstrip.experiments.records import (
     checkpoint_path,
     find_records,
     read_checkpoint,
-    read_record,
     record_path,
     write_record,
 )
@@ -43,12 +43,10 @@ from hyperstrip.experiments.workers import (
     cluster_workers,
     forget,
     local_workers,
-    pack,
-    try_kinds,
 )
 from hyperstrip.support import parsing
 from hyperstrip.support.defaults import new_tensors_on_cpu
-from hyperstrip.support.files import check_writable, locked, say_who_holds, write_atomically
+from hyperstrip.support.files import check_writable, say_who_holds, write_atomically
 from hyperstrip.support.progress import bar
 
 #: How many runs a worker advances in turn. One fills a core, but leaves a card mostly waiting.
@@ -224,48 +222,3 @@ class _Sweep(ExitStack):
         self.bar.set_postfix_str(news, refresh=False)
         self.bar.update(done - self.epochs[spec])
         self.epochs[spec] = done
-
-
-_CURE = "Choose another runs_dir (--runs-dir), or give the new version another name."
-
-
-def refuse_changes(records: Iterable[Record], now: Fingerprints, folder: Path) -> None:
-    for record in records:
-        if what := changed(now, record.fingerprints):
-            run = f"{record.spec.folder}/{record.spec.name}"
-            raise HyperstripError(f"{what} has changed since the run {run} in {folder}. {_CURE}")
-
-
-def check_records(runs_dir: Path, now: Fingerprints) -> None:
-    paths = sorted(runs_dir.glob("*/[!.]*_width=*.json")) if now else []
-    of_user_code = (read_record(path) for path in paths if "@" in path.parent.name + path.name)
-    refuse_changes(of_user_code, now, runs_dir)
-
-
-@contextmanager
-def claiming(runs_dir: Path, now: Fingerprints) -> Iterator[None]:
-    """Show other sweeps what these names stand for. A claim counts while its lock is held."""
-    folder = runs_dir / "checkpoints" / ".sweeps"
-    claim = folder / f"{uuid.uuid4().hex}.json"
-    with FileLock(claim.with_suffix(".lock")):
-        with locked(folder / "turn.lock"):
-            for other in filter(_is_running, folder.glob("*.json")):
-                if what := changed(now, json.loads(other.read_bytes())):
-                    raise HyperstripError(
-                        f"a sweep that is running in {runs_dir} has another version of {what}. "
-                        f"{_CURE} If no sweep is running, delete {other.with_suffix('.lock')}."
-                    )
-            check_records(runs_dir, now)  # one may have ended just now
-            write_atomically(claim, json.dumps(now).encode())
-        yield
-
-
-def _is_running(claim: Path) -> bool:
-    """Whether its sweep is. If not, the claim is removed."""
-    try:
-        with FileLock(claim.with_suffix(".lock"), timeout=0):
-            claim.unlink()
-    except Timeout:
-        return True
-    claim.with_suffix(".lock").unlink(missing_ok=True)
-    return False

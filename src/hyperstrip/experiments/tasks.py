@@ -17,6 +17,8 @@ from hyperstrip import models
 from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import arithmetic, hardware
+from hyperstrip.experiments.fast import ConvTrunk
+from hyperstrip.experiments.layers import ChannelsFirst, Standardise, classifier
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.models import Make
 from hyperstrip.support.files import data_folder
@@ -41,12 +43,12 @@ def _own_trunk(shape: torch.Size, make: Make, device: torch.device) -> tuple[nn.
     channels, *sides = (shape[2], *shape[:2]) if last else shape
     if len(sides) != 2 or channels > 4 or min(sides) < 10:
         return nn.Identity(), math.prod(shape)
-    layers = [models.ChannelsFirst()] * last + [models.plain_trunk(channels, make)]
+    layers = [ChannelsFirst()] * last + [models.plain_trunk(channels, make)]
     return nn.Sequential(*layers), 64 * math.prod(((side - 2) // 2 - 2) // 2 for side in sides)
 
 
 def _cifar10_trunk(shape: torch.Size, make: Make, device: torch.device) -> tuple[nn.Module, int]:
-    return models.ConvTrunk(make, hardware.has_bf16(device)), 2304
+    return ConvTrunk(make, hardware.has_bf16(device)), 2304
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +71,9 @@ class Task:
                 f"the model for {spec.dataset} has no convolutions: leave trunk_activation out"
             )
         if isinstance(trunk, nn.Identity) and spec.standardise:
-            trunk = models.Standardise(features)
+            trunk = Standardise(features)
         settings = spec.dropout, spec.feature_scale, spec.standardise
-        return models.classifier(trunk, features, activation, spec.width, self.classes, *settings)
+        return classifier(trunk, features, activation, spec.width, self.classes, *settings)
 
 
 def _cifar10(backbone: str | None, setup: Setup, image_scale: float) -> tuple[Split, Split]:
@@ -95,7 +97,7 @@ TASKS = {
         _cifar10,
         10,
         _cifar10_trunk,
-        partial(models.ChannelsFirst, 255),
+        partial(ChannelsFirst, 255),
         partial(torch.randint, 256, (4, 32, 32, 3), dtype=torch.uint8),
     ),
     "imagenette": Task(_imagenette, 10),

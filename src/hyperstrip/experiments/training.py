@@ -16,12 +16,13 @@ from torch.nn import functional
 from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import arithmetic, origins, seeding
-from hyperstrip.experiments.code_digests import unsaved_state
-from hyperstrip.experiments.own_code import UserCode
+from hyperstrip.experiments.fast import ConvTrunk, draw_masks_apart, new_optimizer
+from hyperstrip.experiments.layers import Standardise
+from hyperstrip.experiments.own.code import UserCode
+from hyperstrip.experiments.own.code_digests import unsaved_state
 from hyperstrip.experiments.records import Checkpoint, Epoch, Record, Tallies, stored
 from hyperstrip.experiments.seeding import generator, seeded
 from hyperstrip.experiments.spec import RunSpec, is_own
-from hyperstrip.models import ConvTrunk, Standardise, draw_masks_apart, new_optimizer
 
 _ROWS_TO_STANDARDISE = 100_000
 #: The test rows are tallied in so many groups, which are the same for every run.

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch import nn
 
+from hyperstrip.data.ends import Inputs, Labels
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments.own_code import UserCode, try_out
+from hyperstrip.experiments.fast import ConvTrunk
+from hyperstrip.experiments.own.claims import refuse_changes
+from hyperstrip.experiments.own.code import UserCode
+from hyperstrip.experiments.own.trials import try_out
 from hyperstrip.experiments.records import Record, checkpoint_path, read_checkpoint
-from hyperstrip.experiments.sweep import refuse_changes
-from hyperstrip.models import ConvTrunk, Inputs, Labels
 from hyperstrip.support.defaults import new_tensors_on_cpu
 
 

@@ -4,30 +4,24 @@ A task takes bytes and gives bytes, so no disk needs to be shared. A worker keep
 and data, and the runs that it is training.
 """
 
-import io
 import multiprocessing.connection
 import os
-import pickle
 import signal
 import sys
-import sysconfig
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments import hardware, seeding
-from hyperstrip.experiments.fingerprints import Fingerprints
-from hyperstrip.experiments.own_code import UserCode, blaming, try_out
+from hyperstrip.experiments.own.code import UserCode
+from hyperstrip.experiments.own.fingerprints import Fingerprints
+from hyperstrip.experiments.own.shipping import unpacked
 from hyperstrip.experiments.records import Checkpoint
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.tasks import Setup, load_data
@@ -142,19 +136,6 @@ def forget(sweep: str) -> None:
     kept.user_code, kept.runs = None, {}
 
 
-def _unpacked(user_code: UserCode | bytes) -> UserCode:
-    with blaming("on a worker, loading your code and data"):
-        return pickle.loads(user_code) if isinstance(user_code, bytes) else user_code
-
-
-def try_kinds(
-    user_code: UserCode | bytes, kinds: Iterable[RunSpec], device: str
-) -> list[Fingerprints]:
-    hardware.find_device(device)
-    user_code = _unpacked(user_code)
-    return [try_out(user_code, kind, device) for kind in kinds]
-
-
 #: Short epochs go on for this long, since a checkpoint would take more time than they do.
 _SECONDS_A_CHECKPOINT = 1
 
@@ -165,7 +146,7 @@ def advance(orders: Sequence[Order], user_code: UserCode | bytes | None) -> list
     if kept.user_code is None:
         if user_code is None:
             return None
-        kept.user_code = _unpacked(user_code)
+        kept.user_code = unpacked(user_code)
     runs = [_run_for(order, kept.runs, kept.user_code) for order in orders]
     deadline, checkpoints = time.monotonic() + _SECONDS_A_CHECKPOINT, train_in_turn(runs)
     while all(c.record.status == "running" for c in checkpoints) and time.monotonic() < deadline:
@@ -187,57 +168,3 @@ def _run_for(order: Order, kept: dict[RunSpec, tuple[Run, bytes]], user_code: Us
         return run
     data = load_data(user_code.tasks[spec.dataset], spec.backbone, order.setup, spec.image_scale)
     return Run(spec, data, Checkpoint.from_bytes(order.state) if order.state else None, user_code)
-
-
-def _global_generator(number: int) -> Any:
-    return seeding.GLOBAL_GENERATORS[number]
-
-
-class _Pickler(cloudpickle.Pickler):
-    """A global generator stands for the worker's own, since no run would seed a copy."""
-
-    def reducer_override(self, value: Any) -> Any:
-        for number, generator in enumerate(seeding.GLOBAL_GENERATORS):
-            if value is generator:
-                return _global_generator, (number,)
-        return super().reducer_override(value)
-
-
-def pack(user_code: UserCode) -> bytes:
-    """Modules in the working directory, or beside the user's code, travel whole.
-
-    A worker may lack them, or find that they have been edited since.
-    """
-    homes = {Path.cwd()}
-    for code in user_code.factories.values():
-        homes |= {
-            path.parent for path in _file_of(sys.modules.get(getattr(code, "__module__", "")))
-        }
-    installed = [Path(path).resolve() for path in sysconfig.get_paths().values()]
-    local = [
-        module
-        for name, module in list(sys.modules.items())
-        for path in _file_of(module)
-        if name == module.__name__ != "__main__" and name.partition(".")[0] != "hyperstrip"
-        if any(path.is_relative_to(home) for home in homes)
-        if "site-packages" not in path.parts and not any(map(path.is_relative_to, installed[:4]))
-    ]
-    local = [
-        module
-        for module in local
-        if module.__name__ not in cloudpickle.list_registry_pickle_by_value()
-    ]
-    try:
-        for module in local:
-            cloudpickle.register_pickle_by_value(module)
-        with blaming("several jobs need your code and data pickled, which"):
-            _Pickler(buffer := io.BytesIO()).dump(UserCode(user_code.factories, user_code.data))
-            return buffer.getvalue()
-    finally:
-        for module in local:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
-def _file_of(module: Any) -> list[Path]:
-    name = vars(module).get("__file__") if hasattr(module, "__dict__") else None
-    return [Path(str(name))] if str(name).endswith(".py") and Path(str(name)).is_absolute() else []

@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from torch import nn
 
+from hyperstrip.data.ends import Inputs, Labels
 from hyperstrip.errors import HyperstripError
-from hyperstrip.models import Inputs, Labels
 from hyperstrip.network.graph import Meaning
 from hyperstrip.read.frame import Frame, spread
 from hyperstrip.support.parsing import unless_positions

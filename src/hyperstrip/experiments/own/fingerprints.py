@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hyperstrip.experiments.code_digests import digest
+from hyperstrip.experiments.own.code_digests import digest
 from hyperstrip.experiments.records import Record
 
 Fingerprints = dict[str, str | list[float]]

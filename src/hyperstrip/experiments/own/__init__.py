@@ -1,0 +1,1 @@
+"""All that only a user's code and data need. The book's runs pass through none of it."""
