@@ -1,3 +1,4 @@
+from . import models as models
 from . import reference as reference
 from .activations import Cone as Cone
 from .activations import GeneralizedCone as GeneralizedCone

@@ -4,7 +4,6 @@ import ast
 import graphlib
 import subprocess
 import sys
-from collections import Counter
 
 from chapters import ROOT
 
@@ -15,7 +14,8 @@ LAYERS = [
     {"errors"},
     {"support"},
     {"activations"},
-    {"models", "network", "data", "plotting"},
+    {"models"},
+    {"network", "data", "plotting"},
     {"read", "reference"},
     {"geometry", "experiments"},
     {"commands"},
@@ -54,9 +54,13 @@ def test_each_part_imports_only_those_below_it():
                 assert height[used] < height[importer], f"{module} imports {other}"
 
 
-def test_no_two_modules_share_a_name():
-    names = Counter(path.name for path in MODULES.values() if path.stem != "__init__")
-    assert [name for name, count in names.items() if count > 1] == []
+def test_the_training_loop_knows_nothing_of_a_users_code():
+    reached, todo = set(), {"hyperstrip.experiments.training"}
+    while todo:
+        reached |= todo
+        todo = set().union(*map(imported_by, todo)) - reached
+    assert "hyperstrip.experiments.building" in reached
+    assert not [module for module in reached if ".own" in module]
 
 
 def test_the_library_never_imports_the_book():

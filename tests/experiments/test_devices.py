@@ -12,7 +12,7 @@ from torch._subclasses import FakeTensorMode
 
 import hyperstrip as hs
 from hyperstrip.experiments import hardware
-from hyperstrip.experiments.own.code import UserCode
+from hyperstrip.experiments.building import Builder
 from hyperstrip.experiments.records import Checkpoint
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.training import Run, train_in_turn
@@ -89,7 +89,7 @@ def test_seconds_an_epoch():
 def test_no_layer_leaves_a_tensor_on_the_cpu(trunk):
     """Fake tensors know their device, and refuse to mix two, with no GPU."""
     spec = replace(SPEC, activation="generalized-cone", trunk_activation=trunk)
-    model = UserCode({}, {}).model(spec, (32, 32, 3), torch.device("cpu"))
+    model = Builder().model(spec, (32, 32, 3), torch.device("cpu"))
     model.trunk.bf16 = False
     with FakeTensorMode(), torch.no_grad():
         weights = {k: torch.empty(v.shape, device="cuda") for k, v in model.named_parameters()}

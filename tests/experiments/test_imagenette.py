@@ -8,6 +8,7 @@ from torchvision import models, transforms
 from hyperstrip import HyperstripError, compare
 from hyperstrip.data import images
 from hyperstrip.experiments.spec import BACKBONES, RunSpec
+from hyperstrip.models import imagenette_cnn
 
 CPU = torch.device("cpu")
 
@@ -47,7 +48,7 @@ def test_vgg16_reads_whole_images_at_their_scale(folder, monkeypatch):
         if isinstance(layer, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(layer.weight)
     stored = {f"features.{name}": tensor for name, tensor in layers.state_dict().items()}
-    monkeypatch.setattr(images, "_from_the_hub", lambda _: stored)
+    monkeypatch.setattr("hyperstrip.models.from_the_hub", lambda _: stored)
     path = folder / "imagenette2-160/train/n01440764/image.JPEG"
     (image := Image.new("RGB", (320, 160))).paste((255, 0, 0), (0, 0, 60, 160))  # outside a crop
     image.save(path)
@@ -60,6 +61,13 @@ def test_vgg16_reads_whole_images_at_their_scale(folder, monkeypatch):
     pixels = transforms.functional.to_tensor(Image.open(path).resize((160, 160), Image.BILINEAR))
     x = transforms.functional.normalize(pixels, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     torch.testing.assert_close(train.inputs[0], layers(x / 4).mean((1, 2)), atol=1e-4, rtol=1e-3)
+    whole = imagenette_cnn("cone")
+    torch.testing.assert_close(
+        whole.backbone(x[None] / 4)[0], train.inputs[0], atol=1e-4, rtol=1e-3
+    )
+    assert [name for name, weight in whole.named_parameters() if weight.requires_grad] == [
+        *("dense.weight", "dense.bias", "output.weight", "output.bias")
+    ]
     with pytest.raises(HyperstripError, match="leave backbone and image_scale out"):
         RunSpec("cifar10", "relu", 10, 0, image_scale=0.25)
 
@@ -74,7 +82,7 @@ def test_missing_weights_are_an_error_and_cache_nothing(folder, monkeypatch, err
         assert len(revision) == 40
         raise error("no network")
 
-    monkeypatch.setattr(images, "hf_hub_download", offline)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(HyperstripError, match="a1_in1k could not be downloaded .no network"):
         images.load_imagenette(folder, "resnet18", CPU)
     assert not images.cache_path(folder, "resnet18").exists()

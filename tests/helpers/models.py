@@ -14,7 +14,7 @@ from networks import UNIT, sample
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.experiments.own.code import UserCode
+from hyperstrip.experiments.building import Builder
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.support.files import CHECKOUT
 
@@ -105,9 +105,7 @@ def public_network(name):
 
 
 def books_cnn():
-    model = UserCode({}, {}).model(
-        RunSpec("cifar10", "cone", 10, 0), (32, 32, 3), torch.device("cpu")
-    )
+    model = Builder().model(RunSpec("cifar10", "cone", 10, 0), (32, 32, 3), torch.device("cpu"))
     model.trunk.bf16 = False
     return model.eval()
 

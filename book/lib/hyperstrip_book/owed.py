@@ -4,8 +4,8 @@ import argparse
 from types import SimpleNamespace
 
 from hyperstrip.experiments.records import record_path
+from hyperstrip.experiments.spec import PROTOCOL
 from hyperstrip.experiments.sweep import sweep
-from hyperstrip.models import PROTOCOL
 from hyperstrip.support.files import BOOK_DATA
 from hyperstrip_book import plans
 from hyperstrip_book.studies import table_widths

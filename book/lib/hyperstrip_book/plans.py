@@ -10,8 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from hyperstrip.activations import LABELS, TABLE_1
-from hyperstrip.experiments.spec import SEEDS, RunSpec, grid
-from hyperstrip.models import PROTOCOL
+from hyperstrip.experiments.spec import PROTOCOL, SEEDS, RunSpec, grid
 from hyperstrip.support.files import BOOK_DATA, write_atomically
 from hyperstrip_book import declared, vgg_protocol
 from hyperstrip_book.declared import CONTENDERS, FEATURES, Family

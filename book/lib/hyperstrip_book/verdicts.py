@@ -13,7 +13,7 @@ from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
 from hyperstrip.experiments.records import Record
 from hyperstrip.experiments.results import CELL, Results, epochs_to
-from hyperstrip.experiments.statistics import compare
+from hyperstrip.experiments.statistics import welch_tests
 from hyperstrip_book import declared
 from hyperstrip_book.tables import NOT_TESTED
 
@@ -51,7 +51,7 @@ def against_wider_relu(summary: pd.DataFrame, widths: Iterable[int]) -> pd.DataF
         for narrow, wide in itertools.pairwise(sorted(widths))
         for name in CONES
     }
-    return compare(summary, pairs)
+    return welch_tests(summary, pairs)
 
 
 def cone_outcomes(gaps: pd.DataFrame) -> pd.Series:

@@ -105,7 +105,7 @@ def predictions(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
     ours = ours.reindex(theirs.index)
     both = pd.concat({"ours": ours, "paper": theirs})
     pairs = {str(key): (("ours", *key), ("paper", *key)) for key in theirs.index}
-    rows = statistics.compare(both, pairs).set_axis(theirs.index)
+    rows = statistics.welch_tests(both, pairs).set_axis(theirs.index)
     untested = rows["outcome"] == "pending"
     near = rows["difference"].abs() <= MARGIN
     far = (rows["low"] > MARGIN) | (rows["high"] < -MARGIN)

@@ -23,9 +23,8 @@ from loky import cpu_count
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import tuning
-from hyperstrip.experiments.spec import RunSpec, activation_name, dataset_name
+from hyperstrip.experiments.spec import PROTOCOL, RunSpec, activation_name, dataset_name
 from hyperstrip.experiments.sweep import sweep
-from hyperstrip.models import PROTOCOL
 from hyperstrip.support import parsing
 from hyperstrip.support.files import BOOK_DATA
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
-from huggingface_hub import hf_hub_download
 from torch import nn
 from torch.utils.data import DataLoader
 from torchvision import models, transforms
@@ -14,7 +13,9 @@ from torchvision.datasets import CIFAR10, Imagenette
 
 from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
+from hyperstrip.models import VGG16_WEIGHTS, vgg16_backbone
 from hyperstrip.support.files import fetching, locked, write_atomically
+from hyperstrip.support.hub import from_the_hub
 from hyperstrip.support.progress import bar
 
 
@@ -47,24 +48,11 @@ _CROPPED = transforms.Compose(
 _SQUEEZED = transforms.Compose([transforms.Resize((160, 160)), *_NORMALISED])
 
 
-def _from_the_hub(weights: str) -> dict[str, torch.Tensor]:
-    """timm's networks have torchvision's convolutions, under the same names."""
-    repository, revision = weights.split("@")
-    path = hf_hub_download(repository, "model.safetensors", revision=revision)
-    return safetensors.torch.load_file(path)
-
-
 def _resnet18(weights: str) -> nn.Module:
     network = models.resnet18()
-    network.load_state_dict(_from_the_hub(weights))
+    network.load_state_dict(from_the_hub(weights))
     network.fc = nn.Identity()
     return network
-
-
-def _vgg16(weights: str) -> nn.Module:
-    features, stored = models.vgg.make_layers(models.vgg.cfgs["D"]), _from_the_hub(weights)
-    features.load_state_dict({name: stored[f"features.{name}"] for name in features.state_dict()})
-    return nn.Sequential(features, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
 def _vgg19(weights: str) -> nn.Module:
@@ -79,7 +67,7 @@ _BACKBONES: dict[str, tuple[str, Callable[[str], nn.Module], transforms.Compose]
         _resnet18,
         _CROPPED,
     ),
-    "vgg16": ("timm/vgg16.tv_in1k@b8d8aa2dd860af9233c8c67385a8097fd6c35d3f", _vgg16, _SQUEEZED),
+    "vgg16": (VGG16_WEIGHTS, vgg16_backbone, _SQUEEZED),
     "vgg19": ("VGG19_Weights.IMAGENET1K_V1", _vgg19, _CROPPED),
 }
 

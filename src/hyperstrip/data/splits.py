@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 
-class Inputs(Protocol):
+class Rows(Protocol):
     """A tensor, or something that reads its rows when they are asked for."""
 
     def __getitem__(self, rows: Any, /) -> Tensor: ...
-    def to(self, device: Any, /) -> "Inputs": ...
+    def to(self, device: Any, /) -> "Rows": ...
 
 
 @dataclass(frozen=True)
 class Split:
-    inputs: Inputs  # such as (n, 32, 32, 3) uint8 images, or (n, features) float32
+    inputs: Rows  # such as (n, 32, 32, 3) uint8 images, or (n, features) float32
     labels: Tensor  # (n,) int64
 
     def __len__(self) -> int:

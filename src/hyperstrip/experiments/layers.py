@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn.utils import skip_init
 
 from hyperstrip.experiments.fast import Dropout
-from hyperstrip.models import SHARED, Make
+from hyperstrip.experiments.spec import SHARED
+from hyperstrip.models import Make, start_as_keras
 
 
 class ChannelsFirst(nn.Module):
@@ -97,8 +98,5 @@ def classifier(
         output=skip_init(nn.Linear, width, classes),
     )
     convolutions = [layer for layer in trunk.modules() if isinstance(layer, nn.Conv2d)]
-    for layer in [*convolutions, layers["dense"], layers["output"]]:
-        nn.init.xavier_uniform_(layer.weight)
-        if layer.bias is not None:
-            nn.init.zeros_(layer.bias)
+    start_as_keras([*convolutions, layers["dense"], layers["output"]])
     return nn.Sequential(layers)

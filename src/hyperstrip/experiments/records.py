@@ -101,7 +101,7 @@ class NewerFormatError(Exception):
     """The file is whole, but this release cannot read it."""
 
 
-def stored(value: float) -> float | None:
+def as_recorded(value: float) -> float | None:
     """A measurement as a record holds it: six digits, and None if it is not finite."""
     return float(f"{value:.6g}") if math.isfinite(value) else None
 

@@ -8,11 +8,30 @@ from typing import Any
 
 from hyperstrip.activations import BENCHMARKED, activation, canonical_name, changed_options
 from hyperstrip.errors import HyperstripError
-from hyperstrip.models import PROTOCOL, SHARED
+from hyperstrip.models import CIFAR10_RECIPE, PAPER, WIDTHS
 from hyperstrip.support import parsing
 
 BACKBONES, OPTIMIZERS = ("resnet18", "vgg16", "vgg19"), ("adam", "sgd")
-WIDTHS, SEEDS = (10, 32, 64), (0, 1, 2, 3, 4)
+SEEDS = (0, 1, 2, 3, 4)
+#: What a run has unless its name says otherwise. A user's data gets the defaults of `tuning.py`.
+#: Record names depend on these values and on their order, so they never change.
+SHARED: dict[str, Any] = {
+    "epochs": PAPER["epochs"],
+    "learning_rate": PAPER["learning_rate"],
+    "dropout": 0.5,
+    "feature_scale": 1.0,
+    "validation_fraction": 0.0,
+    "batch_size": 32,
+    "backbone": None,
+    "image_scale": 1.0,
+    "trunk_activation": "relu",
+    "optimizer": PAPER["optimizer"],
+    "model": None,
+    "standardise": False,
+    "tuned": False,
+}
+#: Each data set's defaults. Imagenette's are those of the ResNet, and not of Tables 5 to 7.
+PROTOCOL = {"cifar10": SHARED | CIFAR10_RECIPE, "imagenette": SHARED | {"backbone": "resnet18"}}
 MAX_WIDTH, MAX_RUNS = 4096, 10_000
 _NAME = r"\w[\w.+ -]{0,59}"  # that can be part of a file's name
 _OF_THE_BOOKS_MODEL = ("dropout", "feature_scale", "trunk_activation", "standardise")
@@ -110,6 +129,10 @@ class RunSpec:
             tuned=parsing.flag(given["tuned"], "tuned"),
             image_scale=image_scale,
         )
+        if self.backbone and self.trunk_activation != "relu":
+            raise HyperstripError(
+                f"the model for {dataset} has no convolutions: leave trunk_activation out"
+            )
         if self.tuned and not self.validation_fraction:
             raise HyperstripError(
                 "a learning rate is chosen on validation data. Give a validation_fraction above 0, "

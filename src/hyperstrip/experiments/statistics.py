@@ -17,7 +17,9 @@ _COLUMNS = ["runs", "difference", "low", "high", "p"]
 _NO_SPREAD = 1e-12  # of accuracies or epochs: what rounding leaves of equal differences
 
 
-def compare(summary: pd.DataFrame, pairs: Mapping[str, tuple[Hashable, Hashable]]) -> pd.DataFrame:
+def welch_tests(
+    summary: pd.DataFrame, pairs: Mapping[str, tuple[Hashable, Hashable]]
+) -> pd.DataFrame:
     """For each named pair of the summary's rows, the first's mean less the second's.
 
     The 95% interval is Welch's, for that pair alone. The p-value is Holm-corrected over all

@@ -17,6 +17,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from hyperstrip.experiments.building import Builder
 from hyperstrip.experiments.hardware import device_name, existing_device
 from hyperstrip.experiments.own.claims import check_records, claiming, refuse_changes
 from hyperstrip.experiments.own.code import UserCode
@@ -80,34 +81,37 @@ def sweep(
     if not scheduler:
         existing_device(device)
     with new_tensors_on_cpu(), ExitStack() as stack:
-        user_code = UserCode.of(specs, given)
+        own = [spec for spec in specs if spec.own]
+        user_code = UserCode.of(own, given) if own else None
         recorded = {record.spec for record in find_records(runs_dir, specs)}
         owed = [spec for spec in specs if train and spec not in recorded]
         on_gpu = setup.device != "cpu"
         apart = owed and (scheduler or jobs > 1 and (len(owed) > 1 or on_gpu))
-        workers, sent = THIS_PROCESS, pack(user_code) if apart else user_code
+        builder = pack(user_code) if user_code and apart else user_code or Builder()
+        workers = THIS_PROCESS
         if apart:
             pool = cluster_workers(scheduler) if scheduler else local_workers(min(jobs, len(owed)))
             workers = stack.enter_context(pool)
 
-        tried = (s for s in specs if s.own or s.trunk_activation != "relu")
-        kinds = list(dict.fromkeys(replace(spec, seed=0) for spec in tried))
-        if owed and on_gpu and kinds:  # only the process that trains may touch the GPU
-            task = try_kinds, sent, kinds, setup.device
-            found = workers.submit(workers.names()[0], *task).result()
-        else:
-            found = [try_out(user_code, kind, setup.device) for kind in kinds]
-        for spec in {spec.dataset: spec for spec in owed}.values():
-            check_writable(record_path(runs_dir, spec))
-        now = {key: value for prints in found for key, value in prints.items()}
-        if owed and now:
-            stack.enter_context(claiming(runs_dir, now))
-        else:
-            check_records(runs_dir, now)
-        if owed:
+        prints: dict[RunSpec, Fingerprints] = {}
+        if user_code:
+            kinds = list(dict.fromkeys(replace(spec, seed=0) for spec in own))
+            if owed and on_gpu:  # only the process that trains may touch the GPU
+                task = try_kinds, builder, kinds, setup.device
+                found = workers.submit(workers.names()[0], *task).result()
+            else:
+                found = [try_out(user_code, kind, setup.device) for kind in kinds]
             prints = dict(zip(kinds, found, strict=True))
+            now = {key: value for each in found for key, value in each.items()}
+            if owed:
+                stack.enter_context(claiming(runs_dir, now))
+            else:
+                check_records(runs_dir, now)
+        if owed:
+            for spec in {spec.dataset: spec for spec in owed}.values():
+                check_writable(record_path(runs_dir, spec))
             with _Sweep(owed, runs_dir, progress, prints, request) as work:
-                work.run(workers, setup, sent)
+                work.run(workers, setup, builder)
     return find_records(runs_dir, specs)
 
 
@@ -139,14 +143,14 @@ class _Sweep(ExitStack):
             refuse_changes([checkpoint.record], self.prints[spec], self.runs_dir / "checkpoints")
         return checkpoint
 
-    def run(self, workers: Workers, setup: Setup, user_code: UserCode | bytes) -> None:
+    def run(self, workers: Workers, setup: Setup, builder: Builder | bytes) -> None:
         """A run stays with one worker, since its model may hold more than a checkpoint does."""
         running: dict[Future[list[bytes] | None], tuple[str, States]] = {}
         most, told = _RUNS_IN_TURN[setup.device.partition(":")[0]], False
 
         def submit(name: str, states: States, with_code: bool = False) -> None:
             orders = [Order(self.name, s, setup, self.prints[s], states[s]) for s in states]
-            future = workers.submit(name, advance, orders, user_code if with_code else None)
+            future = workers.submit(name, advance, orders, builder if with_code else None)
             running[future] = name, states
 
         while self.waiting or running:

@@ -1,6 +1,6 @@
 """A data set as a value: how to load it, and the book's model for it.
 
-Its training settings are in `models.PROTOCOL`, because a record must open without its data set.
+Its training settings are in `spec.PROTOCOL`, because a record must open without its data set.
 """
 
 import math
@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hyperstrip import models
 from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import arithmetic, hardware
@@ -37,14 +36,8 @@ class Setup:
 Trunk = Callable[[torch.Size, Make, torch.device], tuple[nn.Module, int]]
 
 
-def _own_trunk(shape: torch.Size, make: Make, device: torch.device) -> tuple[nn.Module, int]:
-    """Convolutions for images, with their channels first or last; none for other inputs."""
-    last = len(shape) == 3 and shape[0] > 4
-    channels, *sides = (shape[2], *shape[:2]) if last else shape
-    if len(sides) != 2 or channels > 4 or min(sides) < 10:
-        return nn.Identity(), math.prod(shape)
-    layers = [ChannelsFirst()] * last + [models.plain_trunk(channels, make)]
-    return nn.Sequential(*layers), 64 * math.prod(((side - 2) // 2 - 2) // 2 for side in sides)
+def _no_trunk(shape: torch.Size, make: Make, device: torch.device) -> tuple[nn.Module, int]:
+    return nn.Identity(), math.prod(shape)
 
 
 def _cifar10_trunk(shape: torch.Size, make: Make, device: torch.device) -> tuple[nn.Module, int]:
@@ -56,11 +49,13 @@ class Task:
     #: From a run's backbone, the setup and the images' scale to the training and test splits.
     load: Callable[[str | None, Setup, float], tuple[Split, Split]]
     classes: int
-    trunk: Trunk = _own_trunk
+    trunk: Trunk = _no_trunk
     #: What comes before a user's own model.
     prepare: Make = nn.Identity
     #: A few inputs of the right kind, on which to try a user's code without the data.
     example: Callable[[], Tensor] = partial(torch.rand, 4, 512)
+    #: Which test rows are equal, if its runs tally them. The book's keep the paper's protocol.
+    test_places: Tensor | None = None
 
     def model(
         self, spec: RunSpec, shape: torch.Size, activation: Make, in_trunk: Make, device: Any

@@ -16,13 +16,12 @@ from torch.nn import functional
 from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import arithmetic, origins, seeding
+from hyperstrip.experiments.building import Builder
 from hyperstrip.experiments.fast import ConvTrunk, draw_masks_apart, new_optimizer
 from hyperstrip.experiments.layers import Standardise
-from hyperstrip.experiments.own.code import UserCode
-from hyperstrip.experiments.own.code_digests import unsaved_state
-from hyperstrip.experiments.records import Checkpoint, Epoch, Record, Tallies, stored
+from hyperstrip.experiments.records import Checkpoint, Epoch, Record, Tallies, as_recorded
 from hyperstrip.experiments.seeding import generator, seeded
-from hyperstrip.experiments.spec import RunSpec, is_own
+from hyperstrip.experiments.spec import RunSpec
 
 _ROWS_TO_STANDARDISE = 100_000
 #: The test rows are tallied in so many groups, which are the same for every run.
@@ -37,12 +36,12 @@ class Run:
         spec: RunSpec,
         data: tuple[Split, Split],
         before: Checkpoint | None = None,
-        user_code: UserCode | None = None,
+        builder: Builder | None = None,
     ) -> None:
         self.spec, (self.train, self.test) = spec, data
-        self.device, self.user_code = self.train.labels.device, user_code or UserCode({}, {})
-        self.classes = self.user_code.tasks[spec.dataset].classes
-        self.majority = stored(int(self.train.labels.cpu().bincount().max()) / len(self.train))
+        self.device, self.builder = self.train.labels.device, builder or Builder()
+        self.task = self.builder.tasks[spec.dataset]
+        self.majority = as_recorded(int(self.train.labels.cpu().bincount().max()) / len(self.train))
         self._start(before if before and before.whole else None)
 
     @arithmetic.repeatable()
@@ -53,7 +52,7 @@ class Run:
             first = self.train.inputs[:2].clone()
         self.shape, self.strip = first.shape[1:], _Strip()
         self.model = seeding.with_cards_seeded(
-            lambda: self.user_code.model(spec, self.shape, self.device, self.strip.watch)
+            lambda: self.builder.model(spec, self.shape, self.device, self.strip.watch)
         )
         if any(map(nn.parameter.is_lazy, self.model.parameters())):
             with seeded(spec.seed, "weights", 1), torch.no_grad():
@@ -125,7 +124,7 @@ class Run:
             [*(self.record.history if self.record else []), {"epoch": self.epoch} | metrics],
             self.strip.learned(),
             _extend_provenance(self.record, origins.provenance(self.device, bf16), started),
-            self.classes,
+            self.task.classes,
             self.record.fingerprints if self.record else {},
             self.majority,
             self._tallies(test_logits),
@@ -134,7 +133,7 @@ class Run:
         return Checkpoint(self.record, self.model.state_dict(), state, whole)
 
     def _unsaved_state(self) -> str:
-        return unsaved_state(self.model) if self.spec.own else ""
+        return self.builder.unsaved_state(self.model) if self.spec.own else ""
 
     @torch.no_grad()
     def _logits(self, split: Split, rows: Tensor) -> Tensor:
@@ -148,10 +147,8 @@ class Run:
         return torch.cat(outputs)
 
     def _tallies(self, logits: Tensor) -> Tallies | None:
-        """Only for a user's data: the book's tables keep the paper's protocol."""
-        if not is_own(self.spec.dataset):
+        if (places := self.task.test_places) is None:
             return None
-        places = self.user_code.data[self.spec.dataset].test_places
         distinct = int(places.max()) + 1
         shuffled = torch.randperm(distinct, generator=generator(0, "test"))
         groups = [
@@ -210,19 +207,19 @@ class _Strip:
     def shares(self) -> Epoch:
         counts, neurons, sizes = zip(*self.batches or (), strict=True)
         self.batches = None
-        shares = (stored(count / sum(sizes)) for count in torch.stack(counts).sum(0).tolist())
+        shares = (as_recorded(count / sum(sizes)) for count in torch.stack(counts).sum(0).tolist())
         named = dict(zip(("below_0", "above_1", "above_2"), shares, strict=True))
         return named | {"never_positive": int((~torch.stack(neurons).any(0)).sum())}
 
     def learned(self) -> dict[str, float | None]:
         coefficients = self.last[0].named_parameters() if self.last else ()
-        return {name: stored(value.mean().item()) for name, value in coefficients}
+        return {name: as_recorded(value.mean().item()) for name, value in coefficients}
 
 
 def _scores(logits: Tensor, labels: Tensor, name: str) -> Epoch:
     return {
-        f"{name}_loss": stored(functional.cross_entropy(logits.double(), labels).item()),
-        f"{name}_accuracy": stored(int((logits.argmax(1) == labels).sum()) / len(labels)),
+        f"{name}_loss": as_recorded(functional.cross_entropy(logits.double(), labels).item()),
+        f"{name}_accuracy": as_recorded(int((logits.argmax(1) == labels).sum()) / len(labels)),
     }
 
 

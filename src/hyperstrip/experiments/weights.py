@@ -41,7 +41,7 @@ def trained_model(record: Record, folder: Path, given: Mapping[str, Any], device
     with new_tensors_on_cpu():
         code = UserCode.of([spec], given)
         try:
-            fingerprints, device = try_out(code, spec, "cpu"), "cpu"
+            fingerprints, device = try_out(code, spec, "cpu") if spec.own else {}, "cpu"
         except HyperstripError as error:
             if not any(key.endswith(" on cuda") for key in record.fingerprints):
                 raise

@@ -19,7 +19,7 @@ from functools import lru_cache
 from typing import Any
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.experiments.own.code import UserCode
+from hyperstrip.experiments.building import Builder
 from hyperstrip.experiments.own.fingerprints import Fingerprints
 from hyperstrip.experiments.own.shipping import unpacked
 from hyperstrip.experiments.records import Checkpoint
@@ -122,7 +122,7 @@ class Order:
 
 @dataclass
 class _Kept:
-    user_code: UserCode | None = None
+    builder: Builder | None = None
     runs: dict[RunSpec, tuple[Run, bytes]] = field(default_factory=dict)  # with the last checkpoint
 
 
@@ -133,21 +133,21 @@ def _kept_for(sweep: str) -> _Kept:
 
 def forget(sweep: str) -> None:
     kept = _kept_for(sweep)
-    kept.user_code, kept.runs = None, {}
+    kept.builder, kept.runs = None, {}
 
 
 #: Short epochs go on for this long, since a checkpoint would take more time than they do.
 _SECONDS_A_CHECKPOINT = 1
 
 
-def advance(orders: Sequence[Order], user_code: UserCode | bytes | None) -> list[bytes] | None:
+def advance(orders: Sequence[Order], builder: Builder | bytes | None) -> list[bytes] | None:
     """Each run's next checkpoint; or None, if this worker still lacks the sweep's code and data."""
     kept = _kept_for(orders[0].sweep)
-    if kept.user_code is None:
-        if user_code is None:
+    if kept.builder is None:
+        if builder is None:
             return None
-        kept.user_code = unpacked(user_code)
-    runs = [_run_for(order, kept.runs, kept.user_code) for order in orders]
+        kept.builder = unpacked(builder) if isinstance(builder, bytes) else builder
+    runs = [_run_for(order, kept.runs, kept.builder) for order in orders]
     deadline, checkpoints = time.monotonic() + _SECONDS_A_CHECKPOINT, train_in_turn(runs)
     while all(c.record.status == "running" for c in checkpoints) and time.monotonic() < deadline:
         checkpoints = train_in_turn(runs)
@@ -160,11 +160,11 @@ def advance(orders: Sequence[Order], user_code: UserCode | bytes | None) -> list
     return states
 
 
-def _run_for(order: Order, kept: dict[RunSpec, tuple[Run, bytes]], user_code: UserCode) -> Run:
+def _run_for(order: Order, kept: dict[RunSpec, tuple[Run, bytes]], builder: Builder) -> Run:
     """The one that this worker has kept, unless the order goes on from another checkpoint."""
     spec = order.spec
     run, state = kept.pop(spec, (None, None))
     if run and state == order.state:
         return run
-    data = load_data(user_code.tasks[spec.dataset], spec.backbone, order.setup, spec.image_scale)
-    return Run(spec, data, Checkpoint.from_bytes(order.state) if order.state else None, user_code)
+    data = load_data(builder.tasks[spec.dataset], spec.backbone, order.setup, spec.image_scale)
+    return Run(spec, data, Checkpoint.from_bytes(order.state) if order.state else None, builder)

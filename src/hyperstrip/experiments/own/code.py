@@ -3,9 +3,10 @@
 import copy
 import functools
 import importlib
+import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,14 +14,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from hyperstrip import activations
 from hyperstrip.errors import HyperstripError
+from hyperstrip.experiments.building import Builder
 from hyperstrip.experiments.hardware import explaining_a_full_gpu
+from hyperstrip.experiments.layers import ChannelsFirst
+from hyperstrip.experiments.own.code_digests import unsaved_state
 from hyperstrip.experiments.own.data import OwnData, read_data
 from hyperstrip.experiments.seeding import seeded
 from hyperstrip.experiments.spec import RunSpec, is_own
 from hyperstrip.experiments.tasks import TASKS, Task
-from hyperstrip.models import Make
+from hyperstrip.models import Make, convolutions
 
 
 @contextmanager
@@ -49,7 +52,7 @@ def find(name: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class UserCode:
+class UserCode(Builder):
     """A user's activations, models and data sets, by their names in the specs.
 
     Each worker gets all of it, so that all train the same code on the same data.
@@ -79,13 +82,14 @@ class UserCode:
     @functools.cached_property
     def tasks(self) -> dict[str, Task]:
         users_tasks = {
-            name: Task(functools.partial(_held, d), d.classes) for name, d in self.data.items()
+            name: Task(functools.partial(_held, d), d.classes, _trunk, test_places=d.test_places)
+            for name, d in self.data.items()
         }
         return TASKS | users_tasks
 
     def activation(self, name: str, options: Mapping[str, float | bool]) -> nn.Module:
         if not is_own(name):
-            return activations.activation(name, **options)
+            return super().activation(name, options)
         factory, others = self.factories[name], dict(options)
         if isinstance(factory, nn.Module) and not others:
             return copy.deepcopy(factory).float()
@@ -102,30 +106,16 @@ class UserCode:
             )
         return module
 
-    def model(
-        self,
-        spec: RunSpec,
-        shape: torch.Size,
-        device: torch.device,
-        made: Callable[[nn.Module], None] = lambda _: None,
+    def _assemble(
+        self, spec: RunSpec, shape: torch.Size, tested: Make, in_trunk: Make, device: torch.device
     ) -> nn.Module:
-        """The run's first model. `made` is shown each layer of the activation under test."""
-        count = iter(range(2**31))
+        if not spec.model:
+            return super()._assemble(spec, shape, tested, in_trunk, device)
+        prepare = self.tasks[spec.dataset].prepare()
+        return nn.Sequential(prepare, self.own_model(spec, tested)).to(device)
 
-        def new(name: str, options: Mapping[str, float | bool]) -> nn.Module:
-            with seeded(spec.seed, "activation", next(count)):  # so others do not move
-                return self.activation(name, options)
-
-        def tested() -> nn.Module:
-            made(layer := new(spec.activation, spec.options))
-            return layer
-
-        task, in_trunk = self.tasks[spec.dataset], functools.partial(new, spec.trunk_activation, {})
-        with seeded(spec.seed, "weights"):
-            if spec.model:
-                return nn.Sequential(task.prepare(), self.own_model(spec, tested)).to(device)
-            model = task.model(spec, shape, tested, in_trunk, device)
-        return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def unsaved_state(self, model: nn.Module) -> str:
+        return unsaved_state(model)
 
     def own_model(self, spec: RunSpec, activation: Make) -> nn.Module:
         factory, call = (
@@ -143,3 +133,13 @@ class UserCode:
 
 def _held(data: OwnData, *_: Any) -> Any:
     return data.train, data.test
+
+
+def _trunk(shape: torch.Size, make: Make, device: torch.device) -> tuple[nn.Module, int]:
+    """Convolutions for images, with their channels first or last; none for other inputs."""
+    last = len(shape) == 3 and shape[0] > 4
+    channels, *sides = (shape[2], *shape[:2]) if last else shape
+    if len(sides) != 2 or channels > 4 or min(sides) < 10:
+        return nn.Identity(), math.prod(shape)
+    layers = [ChannelsFirst()] * last + [convolutions(channels, make)]
+    return nn.Sequential(*layers), 64 * math.prod(((side - 2) // 2 - 2) // 2 for side in sides)
