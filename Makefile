@@ -16,10 +16,10 @@ SITE := $(if $(ENV),$(ENV)/bin/)jupyter-book build -W -n --keep-going --all --qu
 
 book: $(if $(ENV),$(ENV)/.book)
 ifeq ($(RUNS),)
-	$(RUN) hyperstrip_book.execution $(CHAPTERS)
+	$(RUN) hyperstrip_book.build.execution $(CHAPTERS)
 	$(MAKE) html
 else
-	$(RUN) hyperstrip_book.site "$(RUNS)" $(YOURS)
+	$(RUN) hyperstrip_book.build.site "$(RUNS)" $(YOURS)
 	$(SITE) $(YOURS)
 	@echo "Open $(YOURS)/_build/html/index.html"
 endif

@@ -54,7 +54,10 @@ def steps(asked: argparse.Namespace) -> Iterator[tuple[str, list[object]]]:
     elif asked.part == "tables":
         yield "tables", papermill(ROOT / "book/cone/cifar10.ipynb", asked.output, values | changed)
     elif asked.part == "owed":
-        yield "owed", [sys.executable, "-m", "hyperstrip_book.owed", *where, "--jobs", asked.jobs]
+        yield (
+            "owed",
+            [sys.executable, "-m", "hyperstrip_book.build.owed", *where, "--jobs", asked.jobs],
+        )
     else:
         for chapter in sorted(ROOT.glob("book/*/*.ipynb")):
             if chapter.stem not in NOT_TRIED and "device" in parameters_of(chapter):

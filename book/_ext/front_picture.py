@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip_book import figures, stored, toy, trained
+from hyperstrip_book import figures, store, toy, trained
 
 STILL = (
     "Three squares. A ReLU neuron is positive on one side of a line, and a Cone neuron in a strip. "
@@ -26,7 +26,7 @@ def draw_still(still: Figure) -> None:
         for (x, y), word in zip(places[name], ("positive", "not", "not"), strict=False):
             ax.text(x, y, word, size=13, ha="center", va="center", rotation=-26.6)
 
-    (model,) = stored.load_first_network(toy.spiral(), [10, 10], "relu", trained.SKELEX_RECIPE)
+    (model,) = store.load_first_network(toy.spiral(), [10, 10], "relu", trained.SKELEX_RECIPE)
     skeleton = hs.skelex(model, ((-1, 1), (-1, 1)))
     figures.plot_decision(hs.boundex(skeleton), last, tiles=skeleton.cells)
     last.set_title("a skeleton", size=15)

@@ -6,7 +6,7 @@ from functools import cache
 from matplotlib.figure import Figure
 
 import hyperstrip as hs
-from hyperstrip_book import figures, stored, toy, trained
+from hyperstrip_book import figures, store, toy, trained
 
 STILL = "The exact surface of a network that has learned a ring, from above and from the side."
 
@@ -14,7 +14,7 @@ STILL = "The exact surface of a network that has learned a ring, from above and 
 @cache
 def _surface() -> hs.Surface:
     ring = toy.torus()
-    (model,) = stored.load_first_network(ring, [24, 24], "relu", trained.SHAPE_RECIPE)
+    (model,) = store.load_first_network(ring, [24, 24], "relu", trained.SHAPE_RECIPE)
     return hs.boundex(model, ring.box)
 
 

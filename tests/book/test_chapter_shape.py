@@ -51,7 +51,9 @@ def test_each_class_of_a_new_toy_set_has_a_name():
 
 
 OPENING = """
-from hyperstrip_book import figures, prose, verdicts
+from hyperstrip_book import figures
+from hyperstrip_book.chapter import prose
+from hyperstrip_book.chapter import verdicts
 
 p = prose.start(globals())
 prose.open_with("A ring is round.")
@@ -71,7 +73,7 @@ def test_a_new_chapter_needs_only_the_steps_of_contributing(tmp_path):
         shutil.copy(ROOT / name, tmp_path / name)
     (tmp_path / "_toc.yml").write_text(CONTENTS)
     (tmp_path / "book/verdicts.md").write_text(PAGE)
-    with (tmp_path / "book/lib/hyperstrip_book/parameters.py").open("a") as file:
+    with (tmp_path / "book/lib/hyperstrip_book/chapter/parameters.py").open("a") as file:
         file.write('PARAMETERS["radius"] = parsing.positive, "of the ring"\n')
 
     notebook, path = read(CHAPTERS["xor"]), tmp_path / "book/cone/rings.ipynb"
@@ -97,7 +99,7 @@ def test_a_new_chapter_needs_only_the_steps_of_contributing(tmp_path):
         main = "from jupyter_book.cli.main import main; main()"
         return python("-c", main, "build", "-W", "-n", ".", *options)
 
-    python("-m", "hyperstrip_book.execution", path).check_returncode()
+    python("-m", "hyperstrip_book.build.execution", path).check_returncode()
     assert (result := build()).returncode == 0, result.stdout + result.stderr
     site = tmp_path / "_build/html/book"
     assert 'alt="A line that rises."' in (site / "cone/rings.html").read_text()

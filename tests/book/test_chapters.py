@@ -16,10 +16,10 @@ from hyperstrip import HyperstripError
 from hyperstrip.cli import main
 from hyperstrip.commands.sweeping import read_plan
 from hyperstrip.experiments.records import read_record
-from hyperstrip_book import prose
-from hyperstrip_book.execution import execute_chapter
-from hyperstrip_book.parameters import PARAMETERS, changed_parameters, read_parameters
-from hyperstrip_book.plans import book_plan, tuned_relu_study
+from hyperstrip_book.build.execution import execute_chapter
+from hyperstrip_book.build.plans import book_plan, tuned_relu_study
+from hyperstrip_book.chapter import prose
+from hyperstrip_book.chapter.parameters import PARAMETERS, changed_parameters, read_parameters
 
 
 @pytest.mark.parametrize("name", CHAPTERS)
@@ -44,7 +44,7 @@ def test_a_stored_chapter_ran_cleanly_from_top_to_bottom(name):
 def test_the_stored_records_open_and_are_the_books_whole_plan(dataset):
     specs = {read_record(path).spec for path in ROOT.glob(f"data/runs/{dataset}/*.json")}
     plan = set(book_plan(dataset))
-    assert set(read_plan(dataset)) == plan, "run python -m hyperstrip_book.plans"
+    assert set(read_plan(dataset)) == plan, "run python -m hyperstrip_book.build.plans"
     assert plan - set(tuned_relu_study()) <= specs <= plan  # no chapter reads that study yet
 
 

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from hyperstrip_book import declared, plans, vgg_protocol
+from hyperstrip_book import declared
+from hyperstrip_book.build import plans
+from hyperstrip_book.studies import vgg
 
 
 def test_every_family_has_the_contrasts_that_were_declared():
@@ -10,8 +12,8 @@ def test_every_family_has_the_contrasts_that_were_declared():
     families |= {f"resnet: {kind}": declared.imagenette_family(kind) for kind in declared.FEATURES}
     for optimizer in declared.RATES:
         families |= {f"gains: {optimizer} {g}": declared.gain_family(optimizer, g) for g in (4, 64)}
-    for kind, divisor in vgg_protocol.DIVISORS.items():
-        families |= {f"vgg: {kind} {k}": f for k, f in vgg_protocol.controls(divisor).items()}
+    for kind, divisor in vgg.DIVISORS.items():
+        families |= {f"vgg: {kind} {k}": f for k, f in vgg.controls(divisor).items()}
     lines = [
         f"{name}:"
         + "".join(f" {w:+d} {run}" for run, w in sorted((r.name, w) for r, w in c.items()))

@@ -9,7 +9,9 @@ from scipy import stats
 
 from hyperstrip.experiments.records import find_records
 from hyperstrip.support.files import BOOK_DATA
-from hyperstrip_book import declared, verdicts, vgg_protocol, width_protocol
+from hyperstrip_book import declared
+from hyperstrip_book.chapter import verdicts
+from hyperstrip_book.studies import needed_widths, vgg
 
 
 def runs_with(**curves):
@@ -31,30 +33,30 @@ def runs_with(**curves):
 )
 def test_a_curve_that_is_shifted_by_a_doubling_has_that_ratio(cone, log_ratio):
     runs = runs_with(identity=[0.5] * 4, relu=[0.5, 0.6, 0.7, 0.9], cone=cone)
-    assert width_protocol.width_ratios(runs, ("cone", "relu")).to_dict() == {"a": log_ratio}
+    assert needed_widths.width_ratios(runs, ("cone", "relu")).to_dict() == {"a": log_ratio}
 
 
 def test_a_table_that_a_linear_classifier_fits_has_no_ratio():
     runs = runs_with(identity=[0.9] * 4, relu=[0.5, 0.6, 0.7, 0.9])
-    assert width_protocol.width_ratios(runs, width_protocol.CONTROL).empty
+    assert needed_widths.width_ratios(runs, needed_widths.CONTROL).empty
 
 
 def test_the_gap_in_accuracy_is_the_mean_over_the_widths():
     runs = runs_with(cone=[0.5, 0.6, 0.8, 0.9], relu=[0.5, 0.6, 0.7, 0.8])
-    assert width_protocol.accuracy_gaps(runs, ("cone", "relu"))["a"] == pytest.approx(0.05)
+    assert needed_widths.accuracy_gaps(runs, ("cone", "relu"))["a"] == pytest.approx(0.05)
 
 
 @pytest.mark.parametrize(("at_the_top", "crowded"), [(1, []), (2, [3])])
 def test_an_end_is_crowded_if_over_a_tenth_of_one_activations_runs_choose_it(at_the_top, crowded):
     chosen = {"cone": [3] * at_the_top + [2] * (10 - at_the_top), "relu": [2] * 90, "identity": [1]}
     runs = pd.DataFrame({"activation": name, "rate": r} for name in chosen for r in chosen[name])
-    assert width_protocol.crowded_ends(runs, (1, 2, 3)) == crowded
+    assert needed_widths.crowded_ends(runs, (1, 2, 3)) == crowded
 
 
 def test_the_detectable_saving_is_found_four_times_in_five():
     random = np.random.default_rng(0)
     ratios = pd.Series(random.normal(0, 0.5, 12))
-    saving = width_protocol.detectable_saving(ratios, comparisons=2)
+    saving = needed_widths.detectable_saving(ratios, comparisons=2)
     studies = random.normal(math.log2(1 - saving), ratios.std(), (12, 4000))
     assert (stats.ttest_1samp(studies, 0).pvalue < 0.025).mean() == pytest.approx(0.8, abs=0.02)
 
@@ -62,20 +64,20 @@ def test_the_detectable_saving_is_found_four_times_in_five():
 @pytest.mark.parametrize("slope", [0.05, 0.11, 0.2])
 def test_the_fit_of_the_image_scale_ends_near_the_papers_mean(slope):
     accuracies = {}
-    while (divisor := vgg_protocol.next_divisor(accuracies)) not in accuracies:
+    while (divisor := vgg.next_divisor(accuracies)) not in accuracies:
         accuracies[divisor] = 0.9 - slope * math.log(divisor / 3)
-    assert abs(accuracies[divisor] - vgg_protocol.GOAL) <= vgg_protocol.NEAR_ENOUGH
+    assert abs(accuracies[divisor] - vgg.GOAL) <= vgg.NEAR_ENOUGH
     assert len(accuracies) <= 3
 
 
 def test_each_stored_trial_is_the_one_that_the_rule_chose():
     accuracies = {}
-    for divisor in vgg_protocol.TRIALS:
-        assert divisor == vgg_protocol.next_divisor(accuracies)
-        records = find_records(BOOK_DATA / "runs", vgg_protocol.trial(divisor))
+    for divisor in vgg.TRIALS:
+        assert divisor == vgg.next_divisor(accuracies)
+        records = find_records(BOOK_DATA / "runs", vgg.trial(divisor))
         accuracies[divisor] = np.mean([r.history[-1]["validation_accuracy"] for r in records])
         assert len(records) == 5
-    assert vgg_protocol.next_divisor(accuracies) == vgg_protocol.FITTED
+    assert vgg.next_divisor(accuracies) == vgg.FITTED
 
 
 @pytest.mark.parametrize(
@@ -94,10 +96,10 @@ def test_each_stored_trial_is_the_one_that_the_rule_chose():
     ],
 )
 def test_a_prediction_is_read_as_declared(runs, mean, std, expected):
-    index = pd.MultiIndex.from_tuples([(10, "cone"), vgg_protocol.FITTED_ROW])
+    index = pd.MultiIndex.from_tuples([(10, "cone"), vgg.FITTED_ROW])
     ours = pd.DataFrame({"runs": runs, "mean": mean, "std": std}, index)
     theirs = pd.DataFrame({"runs": 5, "mean": 0.8, "std": 0.005}, index)
-    rows = vgg_protocol.predictions(ours, theirs)
+    rows = vgg.predictions(ours, theirs)
     assert rows[["mean", "deviation"]].to_numpy().tolist() == [expected]
 
 

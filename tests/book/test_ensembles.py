@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from hyperstrip import HyperstripError
-from hyperstrip_book import stored, toy, trained
+from hyperstrip_book import store, toy, trained
 from hyperstrip_book.trained import SKELEX_RECIPE, STRIP_RECIPE, train_ensemble
 
 
@@ -58,10 +58,10 @@ def test_saved_networks_come_back_whole_and_damage_is_named(tmp_path):
 def test_stored_networks_are_those_of_this_very_data(tmp_path):
     p = SimpleNamespace(runs_dir=None, retrain=False, trials=1, first_seed=0, device="cpu")
     data, recipe = toy.xor(), trained.STRIP_RECIPE
-    assert len(stored.load_networks(data, [1], "cone", recipe, p)) == 1
+    assert len(store.load_networks(data, [1], "cone", recipe, p)) == 1
     swapped = replace(data, labels=1 - data.labels, test_labels=1 - data.labels)
     with pytest.raises(HyperstripError, match="retrain"):
-        stored.load_networks(swapped, [1], "cone", recipe, p)
+        store.load_networks(swapped, [1], "cone", recipe, p)
     p.runs_dir, p.retrain, recipe = tmp_path, True, replace(recipe, epochs=300)
     for version in (data, swapped, data):
-        assert stored.load_networks(version, [8], "relu", recipe, p).accuracy(version) == 1
+        assert store.load_networks(version, [8], "relu", recipe, p).accuracy(version) == 1

@@ -10,7 +10,8 @@ import pytest
 from chapters import CHAPTERS, ROOT, outputs, printed, quoted, read, run, shown
 from matplotlib.figure import Figure
 
-from hyperstrip_book import paper, prose, run_figures
+from hyperstrip_book import figures, paper
+from hyperstrip_book.chapter import prose
 
 #: The smallest parameters, and the verdicts that it must leave untested.
 OTHERS = {
@@ -78,8 +79,8 @@ def test_the_changelogs_step_gives_the_resnets_tables_at_once(tmp_path):
 def test_a_short_run_draws_what_it_has_and_names_nothing_else():
     runs = pd.DataFrame({"activation": ["cone"], "width": 10, "epoch": 1, "test_accuracy": 0.3})
     curves, seeds = Figure().subplots(2)
-    run_figures.plot_curves(runs, curves)
-    run_figures.plot_seeds(runs, seeds, paper.table("cifar10", [7]))
+    figures.plot_curves(runs, curves)
+    figures.plot_seeds(runs, seeds, paper.table("cifar10", [7]))
     assert curves.lines[0].get_marker() == "o"
     assert seeds.get_legend_handles_labels()[1] == ["Cone"]
 

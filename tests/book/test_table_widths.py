@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from hyperstrip.support.files import BOOK_DATA
-from hyperstrip_book import real_tables, width_protocol
-from hyperstrip_book.studies import table_widths
+from hyperstrip_book import real_tables
+from hyperstrip_book.studies import needed_widths, table_widths
 from hyperstrip_book.studies.table_widths import log_ratio, log_ratios
 
 SEEN = ["letter", "magic", "pendigits", "phoneme", "satimage", "shuttle"]
@@ -14,7 +14,7 @@ SEEN = ["letter", "magic", "pendigits", "phoneme", "satimage", "shuttle"]
 
 @pytest.fixture(scope="module")
 def runs():
-    return pd.read_csv(BOOK_DATA / f"{width_protocol.PROTOCOL.results}.csv").query("table in @SEEN")
+    return pd.read_csv(BOOK_DATA / f"{needed_widths.PROTOCOL.results}.csv").query("table in @SEEN")
 
 
 def curve(*accuracies):
@@ -69,7 +69,7 @@ def test_what_we_had_seen_and_the_declared_power(runs):
     for tables, saving in ((10, 0.17), (8, 0.2)):
         alike = pd.Series(np.arange(tables))
         alike *= ratios.std() / alike.std()
-        assert round(width_protocol.detectable_saving(alike, comparisons=2), 2) == saving
+        assert round(needed_widths.detectable_saving(alike, comparisons=2), 2) == saving
 
 
 def planted_study(ratio, spread, tables=table_widths.FRESH_TABLES):

@@ -10,7 +10,8 @@ from hyperstrip.experiments import statistics
 from hyperstrip.experiments.records import METRICS, Record, find_records, write_record
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.support.files import BOOK_DATA
-from hyperstrip_book import declared, plans
+from hyperstrip_book import declared
+from hyperstrip_book.build import plans
 from hyperstrip_book.studies import tuned_relu
 from hyperstrip_book.studies.tuned_relu import Setting
 

@@ -18,11 +18,12 @@ from torch import nn
 import hyperstrip as hs
 from hyperstrip.experiments import origins
 from hyperstrip.support.files import BOOK_DATA
-from hyperstrip_book import real_tables, width_protocol, width_training
+from hyperstrip_book import real_tables, width_training
 from hyperstrip_book.real_tables import RealTable, load_table
-from hyperstrip_book.width_protocol import Protocol
+from hyperstrip_book.studies import needed_widths
+from hyperstrip_book.studies.needed_widths import Protocol
 
-STORED = width_protocol.PROTOCOL.results
+STORED = needed_widths.PROTOCOL.results
 SHORT = Protocol(widths=(1, 4), splits=range(5), rates=(0.01, 0.1), batch_size=32, stops=(10, 40))
 WINE = RealTable.of(wine.X, wine.Y)
 
@@ -38,7 +39,7 @@ def published(tmp_path, monkeypatch):
 
 
 def test_a_stacked_network_trains_as_it_would_alone(device):
-    names = width_protocol.ACTIVATIONS
+    names = needed_widths.ACTIVATIONS
     protocol = replace(SHORT, splits=(7, 3))
     tried = width_training.train_width(WINE, 4, protocol, str(device))
     for name in names:
@@ -90,9 +91,9 @@ def test_the_whole_protocol(published, tmp_path):
     notes_by_table = json.loads((tmp_path / f"{STORED}.json").read_text())
     assert notes_by_table == {"wine": origins.provenance(torch.device("cpu"))}
     assert runs.query("width == 4")["test_accuracy"].mean() > 0.9
-    assert width_protocol.nonlinear_gain(runs)["wine"] < width_protocol.NONLINEAR
+    assert needed_widths.nonlinear_gain(runs)["wine"] < needed_widths.NONLINEAR
     pair = "cone", "relu"
-    judged = width_protocol.judge({pair: width_protocol.width_ratios(runs, pair)})
+    judged = needed_widths.judge({pair: needed_widths.width_ratios(runs, pair)})
     assert judged["outcome"].tolist() == ["pending"]
 
 
@@ -115,10 +116,10 @@ def test_each_stored_table_names_the_code_and_machine_that_trained_it():
 
 
 def test_the_stored_runs_follow_the_protocol_and_its_rule_for_the_rates():
-    runs, protocol = pd.read_csv(BOOK_DATA / f"{STORED}.csv"), width_protocol.PROTOCOL
-    cells = width_protocol.TABLES, protocol.widths, protocol.activations, protocol.splits
+    runs, protocol = pd.read_csv(BOOK_DATA / f"{STORED}.csv"), needed_widths.PROTOCOL
+    cells = needed_widths.TABLES, protocol.widths, protocol.activations, protocol.splits
     found = runs.set_index(["table", "width", "activation", "split"]).index
     assert sorted(found) == sorted(itertools.product(*cells))
     assert set(runs["rate"]) == set(protocol.rates)
-    is_nonlinear = width_protocol.nonlinear_gain(runs) >= width_protocol.NONLINEAR
-    assert not width_protocol.crowded_ends(runs[runs["table"].map(is_nonlinear)], protocol.rates)
+    is_nonlinear = needed_widths.nonlinear_gain(runs) >= needed_widths.NONLINEAR
+    assert not needed_widths.crowded_ends(runs[runs["table"].map(is_nonlinear)], protocol.rates)

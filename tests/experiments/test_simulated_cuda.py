@@ -189,7 +189,8 @@ def test_a_chapter_retrains_on_a_card_and_only_its_workers_open_a_context(simula
 
 def test_small_networks_train_on_a_card_as_on_the_cpu(simulation):
     printed = simulation.run("""
-from hyperstrip_book import toy, trained
+from hyperstrip_book import toy
+from hyperstrip_book import trained
 
 recipe = trained.Recipe(epochs=2, learning_rate=0.1, batch_size=2)
 for device in ("cpu", "cuda"):
@@ -205,13 +206,15 @@ def test_the_study_of_tables_opens_one_context(simulation):
 from pathlib import Path
 from types import SimpleNamespace
 import pandas as pd
-from hyperstrip_book import real_tables, width_protocol, width_training
+from hyperstrip_book import real_tables
+from hyperstrip_book.studies import needed_widths
+from hyperstrip_book import width_training
 
 table = real_tables.RealTable.of(pd.DataFrame(X.numpy()), pd.Series(y.numpy()))
 width_training.load_table = lambda *_: table
 p = SimpleNamespace(datasets=["sonar"], retrain=True, runs_dir=Path("runs"), device="cuda", jobs=1)
 p.data_dir = p.download = None
-width_training.load_widths(p, width_protocol.Protocol(widths=(2,), splits=[0], stops=(3,)))
+width_training.load_widths(p, needed_widths.Protocol(widths=(2,), splits=[0], stops=(3,)))
 print(os.getpid())
 """)
     assert len(simulation.contexts) == 1 and caller.strip() not in simulation.contexts

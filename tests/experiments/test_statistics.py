@@ -10,9 +10,10 @@ from hyperstrip.experiments import statistics
 from hyperstrip.experiments.records import Record
 from hyperstrip.experiments.results import STATISTICS
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip_book import paper, verdicts
+from hyperstrip_book import paper
+from hyperstrip_book.chapter import verdicts
+from hyperstrip_book.chapter.tables import interval, span, table
 from hyperstrip_book.paper import audit_row
-from hyperstrip_book.tables import interval, span, table
 
 RELU, CONE = [0.60, 0.61, 0.63, 0.64, 0.70], [0.70, 0.71, 0.72, 0.725, 0.76]
 

@@ -28,7 +28,7 @@ from hyperstrip.experiments.sweep import _RUNS_IN_TURN, _Sweep, sweep
 from hyperstrip.experiments.training import train_in_turn
 from hyperstrip.experiments.workers import local_workers
 from hyperstrip.support import files
-from hyperstrip_book import plans
+from hyperstrip_book.build import plans
 
 SHORT = RunSpec("imagenette", "cone", 10, 0, epochs=2)
 EVERY_EPOCH = """

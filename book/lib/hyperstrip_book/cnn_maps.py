@@ -29,7 +29,7 @@ from hyperstrip.experiments.tasks import TASKS, Setup, load_data
 from hyperstrip.geometry.boundex.proof import Proof
 from hyperstrip.support.arrays import Floats
 from hyperstrip.support.files import BOOK_DATA, write_atomically
-from hyperstrip_book.stored import missing, own_folder
+from hyperstrip_book.store import missing, own_folder
 from hyperstrip_book.trained import Cnn, load_cnn, pick_images, save_cnn
 
 Result = dict[str, Any]

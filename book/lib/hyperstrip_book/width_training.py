@@ -20,8 +20,8 @@ from hyperstrip.support.files import BOOK_DATA, data_folder, write_atomically
 from hyperstrip.support.progress import bar
 from hyperstrip_book import stacks
 from hyperstrip_book.real_tables import RealTable, load_table
-from hyperstrip_book.stored import missing, own_folder
-from hyperstrip_book.width_protocol import OPTIONS, PROTOCOL, Protocol
+from hyperstrip_book.store import missing, own_folder
+from hyperstrip_book.studies.needed_widths import OPTIONS, PROTOCOL, Protocol
 
 _ROWS_AT_A_TIME = 256
 

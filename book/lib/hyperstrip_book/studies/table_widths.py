@@ -33,9 +33,15 @@ import pandas as pd
 
 from hyperstrip.experiments import statistics
 from hyperstrip.support.arrays import Floats
-from hyperstrip_book.tables import NOT_TESTED
-from hyperstrip_book.verdicts import CONES
-from hyperstrip_book.width_protocol import LARGE_TABLES, Pair, Protocol, name_of, nonlinear_gain
+from hyperstrip_book.chapter.tables import NOT_TESTED
+from hyperstrip_book.chapter.verdicts import CONES
+from hyperstrip_book.studies.needed_widths import (
+    LARGE_TABLES,
+    Pair,
+    Protocol,
+    name_of,
+    nonlinear_gain,
+)
 
 #: Their rows come from a game, a model of decisions or a field guide, or, we believe, a simulation.
 MADE_BY_RULES = ("krkopt", "connect_4", "nursery", "mushroom", "churn", "magic")

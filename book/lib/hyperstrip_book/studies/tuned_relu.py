@@ -42,9 +42,9 @@ from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
 from hyperstrip.experiments.records import Record, find_records
 from hyperstrip.experiments.spec import RunSpec
+from hyperstrip_book.chapter.tables import NOT_TESTED
+from hyperstrip_book.chapter.verdicts import CONES
 from hyperstrip_book.declared import Family
-from hyperstrip_book.tables import NOT_TESTED
-from hyperstrip_book.verdicts import CONES
 
 
 class Setting(NamedTuple):

@@ -31,7 +31,7 @@ from statsmodels.stats.power import TTestPower
 
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
-from hyperstrip_book.verdicts import CONES
+from hyperstrip_book.chapter.verdicts import CONES
 
 ACTIVATIONS = ("relu", *CONES, "abs", "identity", "tanh", "sigmoid", "leaky-relu")
 #: The leak is a control that has negative values and no strip.

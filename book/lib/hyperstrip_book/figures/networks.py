@@ -1,4 +1,4 @@
-"""The book's panels, and its figures of small networks: neurons, skeletons and decisions."""
+"""Figures of small networks: neurons, skeletons and decisions."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, to_rgb
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
-from hyperstrip.activations import LABELS
 from hyperstrip.geometry.boundex.decision import Decision
 from hyperstrip.geometry.skelex.linear_regions import Tessellation, pixels, plot_tiles
 from hyperstrip.geometry.skelex.skeleton import Skeleton
@@ -28,50 +27,15 @@ from hyperstrip.plotting.maps import (
 )
 from hyperstrip.plotting.style import (
     BLUE,
-    GREY,
     INK,
-    LOOKS,
-    STYLE,
     VERMILION,
-    WIDTH,
     class_colour,
     pale_colour,
 )
 from hyperstrip.reference import NeuronSkeleton
 from hyperstrip.support.arrays import Floats, Ints
+from hyperstrip_book.figures.layout import panels
 from hyperstrip_book.toy import ToyData
-
-
-def use_style() -> None:
-    plt.rcParams.update(STYLE)
-
-
-def look(activation: str) -> dict[str, Any]:
-    """The arguments with which `plot` draws an activation's line, the same everywhere."""
-    color, linestyle = LOOKS.get(activation, (GREY, "-"))
-    width = 3.5 if activation == "relu" else 1.8  # the others often lie on top of it
-    return {"color": color, "linestyle": linestyle, "linewidth": width, "label": LABELS[activation]}
-
-
-def panels(rows: int = 1, columns: int = 1, height: float = 3.6, **options: Any) -> Any:
-    """The axes of a new figure of the book's width, as a flat array."""
-    _, axes = plt.subplots(rows, columns, figsize=(WIDTH, height), squeeze=False, **options)
-    return axes.ravel()
-
-
-def finish(columns: int = 4) -> None:
-    """Show the current figure, under one legend for all of its panels."""
-    figure = plt.gcf()
-    entries: dict[str, Any] = {}
-    for ax in figure.axes:
-        handles, labels = ax.get_legend_handles_labels()
-        entries.update(zip(labels, handles, strict=True))
-        if ax.get_subplotspec() and len(ax.get_shared_y_axes().get_siblings(ax)) > 1:
-            ax.label_outer()
-    if entries:
-        figure.legend([*entries.values()], entries, loc="outside upper center", ncols=columns)
-    plt.show()
-
 
 _MOST_POINTS = 700
 # No class of the book's toy data is green.

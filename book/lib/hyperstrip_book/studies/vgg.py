@@ -50,9 +50,9 @@ from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
 from hyperstrip.experiments.records import Record
 from hyperstrip.experiments.spec import RunSpec, grid
+from hyperstrip_book.chapter.tables import NOT_TESTED
+from hyperstrip_book.chapter.verdicts import CONES
 from hyperstrip_book.declared import FRESH_SEEDS, MARGIN, Family
-from hyperstrip_book.tables import NOT_TESTED
-from hyperstrip_book.verdicts import CONES
 
 SETTINGS: dict[str, Any] = {"backbone": "vgg16", "batch_size": 16, "dropout": 0}
 FEW_EPOCHS = 5

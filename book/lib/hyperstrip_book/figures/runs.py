@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from hyperstrip.activations import BENCHMARKED, LABELS
 from hyperstrip.experiments.spec import WIDTHS
 from hyperstrip.plotting.style import GREY, INK, PURPLE, colour
+from hyperstrip_book.chapter.tables import NOT_TESTED, row_names
 from hyperstrip_book.declared import FEATURES, GAINS, MARGIN
-from hyperstrip_book.figures import finish, look, panels
-from hyperstrip_book.tables import NOT_TESTED, row_names
-from hyperstrip_book.width_protocol import ACTIVATIONS
+from hyperstrip_book.figures.layout import finish, look, panels
+from hyperstrip_book.studies.needed_widths import ACTIVATIONS
 
 _WIDTH_TICKS = (1, 2, 4, 8, 16, 32)
 _LONGEST_LINE = 28

@@ -18,9 +18,9 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.geometry.domain import Box
 from hyperstrip.geometry.plane import as_points, plane_from
 from hyperstrip.support.files import check_writable
+from hyperstrip_book.chapter.parameters import changed_parameters, read_parameters
+from hyperstrip_book.chapter.tables import table
 from hyperstrip_book.figures import use_style
-from hyperstrip_book.parameters import changed_parameters, read_parameters
-from hyperstrip_book.tables import table
 
 LEFT_OUT = "*The book's conclusions are left out, since these are not its parameters.*"
 #: `make book` fails on this. A reader who edits the parameters by hand only sees it.

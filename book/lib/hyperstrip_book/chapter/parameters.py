@@ -13,7 +13,7 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments.hardware import existing_device
 from hyperstrip.experiments.spec import BACKBONES
 from hyperstrip.support import parsing
-from hyperstrip_book.width_protocol import TABLES
+from hyperstrip_book.studies.needed_widths import TABLES
 
 Converter = Callable[[Any, str], Any]
 

@@ -16,7 +16,7 @@ from hyperstrip.geometry.skelex.activation_regions import SQUARE
 from hyperstrip.plotting.maps import CREASES, draw_classes, draw_lines, fill, name_regions
 from hyperstrip.plotting.style import INK, WIDTH
 from hyperstrip.support.arrays import Floats
-from hyperstrip_book.figures import panels
+from hyperstrip_book.figures.layout import panels
 
 # Paul Tol's light palette, and a lilac: the book's own has too few colours for ten classes.
 _COLOURS = (

@@ -8,7 +8,10 @@ import pandas as pd
 
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments.spec import RunSpec
-from hyperstrip_book import declared, plans, stored, verdicts, vgg_protocol
+from hyperstrip_book import declared, store
+from hyperstrip_book.build import plans
+from hyperstrip_book.chapter import verdicts
+from hyperstrip_book.studies import vgg
 
 
 def _contrasts(name: str) -> declared.Family:
@@ -22,7 +25,7 @@ def _contrasts(name: str) -> declared.Family:
 
     slope = 1 if name == "cone" else 2
     clean, small = map(declared.imagenette_family, declared.FEATURES)
-    faint, ordinary = (vgg_protocol.controls(d)["leads"] for d in vgg_protocol.DIVISORS.values())
+    faint, ordinary = (vgg.controls(d)["leads"] for d in vgg.DIVISORS.values())
     pair = f"{LABELS[name]} − ReLU"
     family = {
         "CIFAR-10": lead(),
@@ -53,6 +56,6 @@ def leads(p: SimpleNamespace) -> dict[str, pd.DataFrame]:
     for name in verdicts.CONES:
         rows = [({label: row}, seeds_of(row)) for label, row in _contrasts(name).items()]
         specs = [spec for row, seeds in rows for spec in plans.runs_of(row, seeds)]
-        records = stored.load_records(specs, p)
+        records = store.load_records(specs, p)
         found[LABELS[name]] = pd.concat(verdicts.judge(row, records, seeds) for row, seeds in rows)
     return found

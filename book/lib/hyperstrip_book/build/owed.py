@@ -7,7 +7,7 @@ from hyperstrip.experiments.records import record_path
 from hyperstrip.experiments.spec import PROTOCOL
 from hyperstrip.experiments.sweep import sweep
 from hyperstrip.support.files import BOOK_DATA
-from hyperstrip_book import plans
+from hyperstrip_book.build import plans
 from hyperstrip_book.studies import table_widths
 from hyperstrip_book.width_training import load_widths
 

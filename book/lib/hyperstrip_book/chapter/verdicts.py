@@ -15,7 +15,7 @@ from hyperstrip.experiments.records import Record
 from hyperstrip.experiments.results import CELL, Results, epochs_to
 from hyperstrip.experiments.statistics import welch_tests
 from hyperstrip_book import declared
-from hyperstrip_book.tables import NOT_TESTED
+from hyperstrip_book.chapter.tables import NOT_TESTED
 
 CONES = ("cone", "parabolic-cone")
 #: The seeds that it takes to say what is usual, and to say that training does not find something.

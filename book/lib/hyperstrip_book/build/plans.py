@@ -1,6 +1,6 @@
 """Which runs the book needs.
 
-`python -m hyperstrip_book.plans` writes them to data/plans, where `hyperstrip sweep` reads them.
+`python -m hyperstrip_book.build.plans` writes them to data/plans, for `hyperstrip sweep`.
 """
 
 import itertools
@@ -12,9 +12,9 @@ from typing import Any
 from hyperstrip.activations import LABELS, TABLE_1
 from hyperstrip.experiments.spec import PROTOCOL, SEEDS, RunSpec, grid
 from hyperstrip.support.files import BOOK_DATA, write_atomically
-from hyperstrip_book import declared, vgg_protocol
+from hyperstrip_book import declared
 from hyperstrip_book.declared import CONTENDERS, FEATURES, Family
-from hyperstrip_book.studies import tuned_relu
+from hyperstrip_book.studies import tuned_relu, vgg
 
 #: Label -> (activation, width, options).
 Layers = dict[str, tuple[str, int, dict[str, Any]]]
@@ -113,8 +113,8 @@ def _contenders(seeds: Sequence[int], **settings: Any) -> list[RunSpec]:
 
 def vgg_study(divisor: float) -> list[RunSpec]:
     """The tables and the controls of `vgg_protocol`, at one image scale."""
-    controls = runs_of_all(vgg_protocol.controls(divisor).values(), declared.FRESH_SEEDS)
-    return _distinct(vgg_protocol.tables(divisor) + controls)
+    controls = runs_of_all(vgg.controls(divisor).values(), declared.FRESH_SEEDS)
+    return _distinct(vgg.tables(divisor) + controls)
 
 
 def tuned_relu_study() -> list[RunSpec]:
@@ -130,8 +130,8 @@ def book_plan(dataset: str) -> list[RunSpec]:
         specs = grid(dataset) + cifar10_controls() + tuned_relu_study()
     else:
         specs = scale_series() + gain_series()
-        specs += [spec for divisor in vgg_protocol.TRIALS for spec in vgg_protocol.trial(divisor)]
-        specs += [spec for divisor in vgg_protocol.DIVISORS.values() for spec in vgg_study(divisor)]
+        specs += [spec for divisor in vgg.TRIALS for spec in vgg.trial(divisor)]
+        specs += [spec for divisor in vgg.DIVISORS.values() for spec in vgg_study(divisor)]
         for kind, scale in FEATURES.items():
             specs += runs_of(declared.imagenette_family(kind), declared.FRESH_SEEDS)
             specs += grid(dataset, feature_scale=scale) + list(stand_ins(scale))

@@ -1,4 +1,4 @@
-"""python -m hyperstrip_book.execution NOTEBOOK...: execute chapters in place, one for each core."""
+"""python -m hyperstrip_book.build.execution NOTEBOOK...: execute chapters in place."""
 
 import json
 import sys
@@ -14,7 +14,7 @@ from traitlets.config import Config
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.support.files import write_atomically
-from hyperstrip_book.prose import UNSUPPORTED
+from hyperstrip_book.chapter.prose import UNSUPPORTED
 
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 #: A socket's whole path must fit in about 100 bytes, which a cluster's TMPDIR may use up.

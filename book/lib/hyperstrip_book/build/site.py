@@ -1,4 +1,4 @@
-"""python -m hyperstrip_book.site RUNS COPY: the book's sources, from a user's runs."""
+"""python -m hyperstrip_book.build.site RUNS COPY: the book's sources, from a user's runs."""
 
 import html
 import re
@@ -11,7 +11,7 @@ import yaml
 from papermill import PapermillExecutionError
 
 from hyperstrip.support.files import CHECKOUT
-from hyperstrip_book.execution import execute_chapter
+from hyperstrip_book.build.execution import execute_chapter
 
 # These can do without some runs. The others need all of their networks or timings.
 _READ_RECORDS = (

@@ -1,0 +1,1 @@
+"""What `make book` runs, and what trains the runs that it reads."""

@@ -1,0 +1,1 @@
+"""What a notebook shows: its prose, parameters, tables and verdicts."""
