@@ -16,6 +16,7 @@ sphinx:
     widgets: book/_ext
     notebooks: book/_ext
     passages: book/_ext
+    results_as_data: book/_ext
     signatures: book/_ext
   config:
     # Listed in full to leave out thebe, which needs a network.
@@ -33,6 +34,7 @@ sphinx:
       - widgets
       - notebooks
       - passages
+      - results_as_data
       - signatures
     include_patterns: ["book/**"]
     html_static_path: [book/_static]

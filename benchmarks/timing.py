@@ -1,4 +1,4 @@
-"""What the geometry benchmarks share."""
+"""What the benchmarks share."""
 
 import json
 import multiprocessing
@@ -67,7 +67,8 @@ def for_regioncam(model: nn.Module) -> Any:
     return inner if type(model) is nn.Sequential else theirs.Residual(inner)
 
 
-def save(path: Path, results: dict[str, Any]) -> None:
-    about = provenance(torch.device("cpu")) | {"precision": "float64"}
-    about |= {"regioncam": version("regioncam"), "repeats": REPEATS, "cores": cpu_count()}
+def save(path: Path, results: dict[str, Any], **about: Any) -> None:
+    """`about` is what differs from the geometry's benchmarks, which run beside regioncam."""
+    usual = {"precision": "float64", "repeats": REPEATS, "cores": cpu_count()}
+    about = provenance(torch.device("cpu")) | usual | (about or {"regioncam": version("regioncam")})
     write_atomically(path, f"{json.dumps({'provenance': about} | results, indent=1)}\n".encode())

@@ -8,6 +8,7 @@ from .activations import activation as activation
 from .errors import HyperstripError as HyperstripError
 from .experiments.comparing import compare as compare
 from .experiments.results import Results as Results
+from .experiments.results import book_runs as book_runs
 from .experiments.results import read_runs as read_runs
 from .geometry.boundex.decision import Decision as Decision
 from .geometry.boundex.decision import boundex as boundex

@@ -12,12 +12,13 @@ from hyperstrip.errors import HyperstripError
 
 def main(argv: Sequence[str] | None = None) -> int:
     with exit_on_interrupt():
-        from hyperstrip.commands import mapping, report, sweeping
+        from hyperstrip.commands import check, mapping, report, sweeping
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(prog="hyperstrip")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in {"sweep": sweeping, "report": report, "skeleton": mapping}.items():
+    modules = {"check": check, "sweep": sweeping, "report": report, "skeleton": mapping}
+    for name, module in modules.items():
         text = module.__doc__ or ""
         command = commands.add_parser(
             name,

@@ -64,6 +64,7 @@ PAGE = "# Verdicts\n\n[Round](cone/rings.ipynb): **{glue:text}`cone/rings.ipynb:
 CONTENTS = "format: jb-book\nroot: book/verdicts\nchapters:\n  - file: book/cone/rings\n"
 
 
+@pytest.mark.slow
 def test_a_new_chapter_needs_only_the_steps_of_contributing(tmp_path):
     """In a book of this one chapter, with a new parameter, and a figure that has no metadata."""
     for folder in ("_ext", "_static", "_templates", "lib"):

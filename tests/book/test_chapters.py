@@ -17,9 +17,10 @@ from hyperstrip.cli import main
 from hyperstrip.commands.sweeping import read_plan
 from hyperstrip.experiments.records import read_record
 from hyperstrip_book.build.execution import execute_chapter
-from hyperstrip_book.build.plans import book_plan, tuned_relu_study
+from hyperstrip_book.build.plans import book_plan
 from hyperstrip_book.chapter import prose
 from hyperstrip_book.chapter.parameters import PARAMETERS, changed_parameters, read_parameters
+from hyperstrip_book.studies import tuned_relu
 
 
 @pytest.mark.parametrize("name", CHAPTERS)
@@ -45,7 +46,7 @@ def test_the_stored_records_open_and_are_the_books_whole_plan(dataset):
     specs = {read_record(path).spec for path in ROOT.glob(f"data/runs/{dataset}/*.json")}
     plan = set(book_plan(dataset))
     assert set(read_plan(dataset)) == plan, "run python -m hyperstrip_book.build.plans"
-    assert plan - set(tuned_relu_study()) <= specs <= plan  # no chapter reads that study yet
+    assert plan - set(tuned_relu.STUDY.runs()) <= specs <= plan  # no chapter reads that study yet
 
 
 def test_the_readmes_numbers_are_the_chapters():
@@ -78,6 +79,11 @@ def test_each_snippet_of_the_readme_runs_as_it_stands(language, source, tmp_path
         exec(source, {})
         assert len(list(tmp_path.glob("*.png"))) == 1
         plt.close("all")
+    elif source.startswith("hyperstrip check"):  # it needs CIFAR-10
+        monkeypatch.setattr("hyperstrip.commands.check.run", lambda arguments: None)
+        assert main(shlex.split(source)[1:]) == 0
+    elif source.startswith("papermill"):  # test_reexecution.py runs that chapter's own command
+        assert source in shown(read(CHAPTERS["cifar10"]))
     elif source.startswith("make"):  # this very run is one of them
         for line in source.splitlines():
             subprocess.run([*shlex.split(line, comments=True), "-n"], cwd=ROOT, check=True)
@@ -138,13 +144,19 @@ def test_retraining_xor_from_another_folder_supports_the_claim(tmp_path):
     notebook = run("xor", tmp_path, retrain="true", trials="8")
     assert quoted(notebook)["xor"] == "replicated"
     assert list(tmp_path.glob("runs/networks/xor/cone_*"))
+    rows = re.findall(r"\| xor/(\S+) .+ (\w+) \|", printed(notebook))
+    assert len(rows) == 30 and {outcome for _, outcome in rows} <= {"identical", "agrees"}
+    assert prose.TOO_FEW in printed(notebook)
 
 
 def test_retraining_a_table_chapter_uses_only_the_new_runs(tmp_path, data_dir):
     settings = {"widths": "10", "seeds": "[0, 1]", "epochs": 2, "data_dir": str(data_dir)}
     notebook = run("imagenette", tmp_path, retrain=True, **settings)
     assert "faint: 8 of 8 runs" in printed(notebook)
-    assert quoted(notebook)["ordinary"] == quoted(notebook)["resnet"] == "not tested"
+    assert quoted(notebook)["ordinary"] == "not tested" and "resnet" not in quoted(notebook)
+    assert "## Your runs beside the book's" in printed(notebook) and "ours," not in printed(
+        notebook
+    ).replace("yours,", "")
     assert len(list(tmp_path.glob("runs/imagenette/*.json"))) == 16
 
 

@@ -1,24 +1,52 @@
-"""A comparison that was declared before its runs never changes. Only a new study adds to these."""
+"""A comparison that was declared before its runs never changes."""
 
+import re
+import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
-from hyperstrip_book import declared
+from hyperstrip_book import figures, studies
 from hyperstrip_book.build import plans
-from hyperstrip_book.studies import vgg
+from hyperstrip_book.studies import (
+    cifar10_causes,
+    cifar10_controls,
+    gains,
+    relu_at_two_rates,
+    resnet_controls,
+    vgg,
+)
 
 
 def test_every_family_has_the_contrasts_that_were_declared():
-    families = {f"cifar10: {name}": each for name, each in plans.cifar10_comparisons().items()}
-    families |= {f"resnet: {kind}": declared.imagenette_family(kind) for kind in declared.FEATURES}
-    for optimizer in declared.RATES:
-        families |= {f"gains: {optimizer} {g}": declared.gain_family(optimizer, g) for g in (4, 64)}
-    for kind, divisor in vgg.DIVISORS.items():
-        families |= {f"vgg: {kind} {k}": f for k, f in vgg.controls(divisor).items()}
-    lines = [
-        f"{name}:"
-        + "".join(f" {w:+d} {run}" for run, w in sorted((r.name, w) for r, w in c.items()))
-        for name, family in families.items()
-        for c in family.values()
-    ]
+    cifar10 = cifar10_controls.STUDY.families | cifar10_causes.STUDY.families
+    for name, family in relu_at_two_rates.STUDY.families.items():
+        cifar10[name.replace("strip", "strip in the fourth corner")] = family
+    families = {f"cifar10: {name}": family for name, family in cifar10.items()}
+    families |= {f"resnet: {kind}": each for kind, each in resnet_controls.STUDY.families.items()}
+    for name, module in {"gains": gains, "vgg": vgg}.items():
+        families |= {f"{name}: {a} {b}": each for (a, b), each in module.STUDY.families.items()}
+    lines = []
+    for name, family in families.items():
+        for contrast in family.values():
+            terms = sorted((run.name, weight) for run, weight in contrast.weights.items())
+            lines.append(f"{name}:" + "".join(f" {weight:+d} {run}" for run, weight in terms))
     pinned = Path(__file__).with_name("declared_contrasts.txt").read_text().splitlines()
     assert sorted(lines) == sorted(pinned)
+
+
+def test_deviations_lists_what_each_study_says_that_we_had_seen():
+    page = plans.DEVIATIONS.read_text("utf-8")
+    assert plans.with_table_of_studies(page) == page, "run python -m hyperstrip_book.build.plans"
+    assert all(f"| {study.title} |" in page for study in plans.all_studies())
+
+
+def test_contributings_study_reaches_the_plan_and_its_cell_runs(tmp_path, monkeypatch):
+    page = (plans.DEVIATIONS.parent / "contributing.md").read_text("utf-8")
+    declaration, cell = map(textwrap.dedent, re.findall(r"```python\n(.+?) *```", page, re.S))
+    (tmp_path / "four_neurons.py").write_text(declaration)
+    monkeypatch.setattr(studies, "__path__", [*studies.__path__, str(tmp_path)])
+    assert sum(spec.width == 4 for spec in plans.book_plan("cifar10")) == 3 * 8
+    assert "| CIFAR-10: four neurons | We had" in plans.with_table_of_studies(page + plans._SEEN)
+    names = {"four_neurons": studies.four_neurons, "figures": figures}
+    exec(cell, names := names | {"p": SimpleNamespace(runs_dir=None, retrain=False)})
+    assert names["found"]["cone", "identity"].outcome == "pending"

@@ -9,9 +9,8 @@ from scipy import stats
 
 from hyperstrip.experiments.records import find_records
 from hyperstrip.support.files import BOOK_DATA
-from hyperstrip_book import declared
-from hyperstrip_book.chapter import verdicts
-from hyperstrip_book.studies import needed_widths, vgg
+from hyperstrip_book.chapter.gaps import Gap
+from hyperstrip_book.studies import needed_widths, relu_at_two_rates, vgg
 
 
 def runs_with(**curves):
@@ -74,9 +73,8 @@ def test_each_stored_trial_is_the_one_that_the_rule_chose():
     accuracies = {}
     for divisor in vgg.TRIALS:
         assert divisor == vgg.next_divisor(accuracies)
-        records = find_records(BOOK_DATA / "runs", vgg.trial(divisor))
-        accuracies[divisor] = np.mean([r.history[-1]["validation_accuracy"] for r in records])
-        assert len(records) == 5
+        accuracies[divisor] = vgg.held_out_accuracy(divisor)
+        assert len(find_records(BOOK_DATA / "runs", vgg.trial(divisor))) == 5
     assert vgg.next_divisor(accuracies) == vgg.FITTED
 
 
@@ -116,10 +114,11 @@ def test_a_prediction_is_read_as_declared(runs, mean, std, expected):
     ],
 )
 def test_a_cone_beats_a_well_trained_relu_as_declared(slow_cone, fast_cone, expected):
-    labels = list(declared.cifar10_fourth_corner()["well-trained ReLU"])
-    outcomes = pd.Series(f"{slow_cone} {fast_cone}".split() + ["higher"] * 8, labels)
-    rows = pd.DataFrame(
-        {"outcome": outcomes.replace("within", "undecided"), "equivalent": outcomes == "within"}
-    )
-    assert verdicts.beats_trained_relu(rows, "cone") == expected
-    assert verdicts.beats_trained_relu(rows, "parabolic-cone") == "yes"
+    keys = relu_at_two_rates.STUDY.families["well-trained ReLU"]
+    outcomes = f"{slow_cone} {fast_cone}".split() + ["higher"] * 8
+    gaps = {
+        key: Gap("", 5, 0, 0, 0, 0, outcome.replace("within", "undecided"), outcome == "within")
+        for key, outcome in zip(keys, outcomes, strict=True)
+    }
+    assert relu_at_two_rates.beats_relu(gaps, "cone") == expected
+    assert relu_at_two_rates.beats_relu(gaps, "parabolic-cone") == "yes"

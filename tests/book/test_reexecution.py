@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from chapters import CHAPTERS, ROOT, outputs, printed, quoted, read, run, shown
 from matplotlib.figure import Figure
+from papermill import PapermillExecutionError
 
 from hyperstrip_book import figures, paper
 from hyperstrip_book.chapter import prose
@@ -37,11 +38,24 @@ OTHERS = {
 }
 
 
+SMALL_DATA = """
+import sys
+if "ipykernel_launcher" in sys.orig_argv:
+    from dataclasses import replace
+    import torch
+    from noise import noise_images
+    from hyperstrip.experiments.tasks import TASKS
+    TASKS["cifar10"] = replace(TASKS["cifar10"], load=lambda *_: [noise_images(20, 0)] * 2)
+    TASKS["imagenette"] = replace(TASKS["imagenette"], example=lambda: torch.rand(4, 16))
+"""
+
+
 def check(name, notebook, parameters):
     text, book = shown(notebook), shown(read(CHAPTERS[name]))
     opening = next(cell for cell in notebook.cells if cell.get("outputs")).outputs[0]
     assert all(f"` {key} = " in opening.data["text/markdown"] for key in parameters)
-    assert (prose.LEFT_OUT in text) == ("## What to conclude" in book)
+    instead = prose.LEFT_OUT, prose.TOO_FEW, "| the book's conclusion | here |"
+    assert sum(note in text for note in instead) == ("## What to conclude" in book)
     for conclusion in re.findall(r"- \*\*.+?\*\*", printed(read(CHAPTERS[name]))):
         assert conclusion not in text
     assert not re.search(r"\bnan\b|\{glue", text)
@@ -72,7 +86,7 @@ def test_the_books_runs_without_dropout_come_at_once(tmp_path):
 def test_the_changelogs_step_gives_the_resnets_tables_at_once(tmp_path):
     step = re.search(r"`(-p backbone resnet18 .+?)`", (ROOT / "CHANGELOG.md").read_text())[1]
     notebook = run("imagenette", tmp_path, **dict(re.findall(r"-p (\S+) (\S+)", step)))
-    assert "faint: 60 of 60 runs" in printed(notebook) and not list(tmp_path.glob("runs"))
+    assert "scaled: 60 of 60 runs" in printed(notebook) and not list(tmp_path.glob("runs"))
     assert quoted(notebook)["ordinary"] == quoted(read(CHAPTERS["imagenette"]))["resnet"]
 
 
@@ -97,14 +111,50 @@ def test_one_poor_epoch_supports_no_claim(tmp_path):
     check("cifar10", notebook, ["widths", "epochs"])
     found = [quoted(notebook)[claim] for claim in ("accurate", "fewer", "faster")]
     assert found == ["inconclusive", "not tested", "not tested"]
+    other = run("cifar10", tmp_path, runs_dir=".", widths=10)
+    assert "0 of 20 runs" in printed(other) and "has epochs = 1 in place of 30" in printed(other)
     assert "as 20 of these 20 do" in shown(notebook) and "machines" not in shown(notebook)
 
 
-def test_one_failed_check_withholds_all_conclusions(monkeypatch):
-    said = []
-    monkeypatch.setattr(prose, "display", lambda markdown: said.append(markdown.data))
-    prose.conclude("Summary.", (True, "**Holds.** Yes."), (False, "**Fails.** No."))
-    assert said == [f"{prose.UNSUPPORTED} “Fails.”"]
+@pytest.mark.parametrize("name", ["cifar10", "imagenette"])
+def test_the_chapters_build_takes_the_place_of_our_stand_in(name, tmp_path, data_dir, monkeypatch):
+    (source,) = re.findall(r"```python\n(.+?)```", shown(read(CHAPTERS[name])), re.S)
+    (tmp_path / "mine.py").write_text(source.replace("512", "16"))  # our features of noise
+    # The kernel imports this at its start, so that CIFAR-10 is a few images of noise.
+    (tmp_path / "sitecustomize.py").write_text(SMALL_DATA)
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{ROOT}/tests/helpers", prepend=os.pathsep)
+    settings = {"model": "mine:build", "widths": 10, "activations": "relu,cone", "seeds": 0}
+    notebook = run(name, tmp_path, retrain=True, epochs=1, data_dir=str(data_dir), **settings)
+    check(name, notebook, settings)
+    text = printed(notebook)
+    assert "(only Cone, at width 10, in `mine:build`)" in text and "the book has no such" in text
+    assert "stand-in" not in text and "VGG-19" not in text and "Cone, yours" in text
+    (network,) = (o.data["text/plain"] for o in outputs(notebook) if "Sequential" in str(o))
+    assert "Cone()" in network and "(dense)" not in network
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({}, "does not hold runs of mine:build"), ({"retrain": True}, "must return logits of shape")],
+)
+def test_a_model_that_cannot_give_the_tables_is_refused(settings, message, tmp_path):
+    source = "from torch.nn import Sequential\ndef build(activation, width): return Sequential()"
+    (tmp_path / "mine.py").write_text(source)
+    with pytest.raises(PapermillExecutionError, match=message):
+        run("cifar10", tmp_path, model="mine:build", data_dir="none", **settings)
+
+
+def test_runs_outside_the_papers_protocol_give_findings_and_no_verdicts(tmp_path):
+    notebook = run("cifar10", tmp_path, widths=10, learning_rate=0.001, activations="relu,cone")
+    assert quoted(notebook)["accurate"] == "found in these runs"
+    assert "(only Cone, at width 10)" in printed(notebook) and "replicated" not in printed(notebook)
+    assert "These runs are from: book" in printed(notebook)
+
+
+def test_the_words_for_the_images_follow_their_scale(tmp_path):
+    notebook = run("imagenette", tmp_path, image_scale=1, widths=10)
+    assert "faint" not in printed(notebook).lower() and "13.5" not in printed(notebook)
+    assert quoted(notebook).keys() == {"ordinary", "ordinary_fewer"}
 
 
 def test_the_shells_env_is_not_taken_for_a_folder():

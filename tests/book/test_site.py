@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import pandas as pd
 import pytest
 from chapters import ROOT
 from playwright.sync_api import expect, sync_playwright
@@ -67,6 +68,20 @@ def test_the_front_page_opens_with_a_picture_and_both_findings(visit):
     for finding in ("no sign that the strip causes it", "They are right"):
         expect(page.get_by_text(finding)).to_be_in_viewport()
     expect(page.locator("button.secondary-toggle:visible")).to_have_count(0)
+
+
+def test_the_results_are_offered_as_csv(visit):
+    links = visit("book/reference/formats.html").locator("article a[download]")
+    files = {link.text_content(): link.get_attribute("href") for link in links.all()}
+    runs, curves, paper, verdicts = (
+        pd.read_csv(SITE / "book/reference" / f) for f in files.values()
+    )
+    assert len(runs) == len(list(ROOT.glob("data/runs/*/*.json"))) and len(paper) == 24
+    ends = curves.groupby("run")["test_accuracy"].last()
+    assert ends[runs["run"]].tolist() == runs["test_accuracy"].tolist()
+    assert len(verdicts) == (ROOT / "book/verdicts.md").read_text().count("| **{glue")
+    assert verdicts.iloc[0, :3].tolist() == ["Cone", "More accurate on CIFAR-10", "replicated"]
+    assert all((SITE / page.partition("#")[0]).exists() for page in verdicts["page"])
 
 
 def test_verdicts_have_a_colour_and_a_word(visit):

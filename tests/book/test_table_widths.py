@@ -98,8 +98,8 @@ def planted_study(ratio, spread, tables=table_widths.FRESH_TABLES):
     ],
 )
 def test_a_planted_study_is_read_as_declared(study, expected):
-    row = table_widths.judge_claim(planted_study(*study), "half-spaces").loc["Cone against ReLU"]
-    assert table_widths.reading(row) == expected and row["runs"] in (9, 10)
+    gap = table_widths.claim_gaps(planted_study(*study), "half-spaces")["cone", "relu"]
+    assert table_widths.reading(gap) == expected and gap.runs in (9, 10)
 
 
 def test_categories_get_columns_and_the_rare_ones_share_one():

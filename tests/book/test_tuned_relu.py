@@ -10,9 +10,8 @@ from hyperstrip.experiments import statistics
 from hyperstrip.experiments.records import METRICS, Record, find_records, write_record
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.support.files import BOOK_DATA
-from hyperstrip_book import declared
-from hyperstrip_book.build import plans
-from hyperstrip_book.studies import tuned_relu
+from hyperstrip_book.chapter.gaps import gaps_of
+from hyperstrip_book.studies import study, tuned_relu
 from hyperstrip_book.studies.tuned_relu import Setting
 
 
@@ -42,7 +41,7 @@ def test_the_tuning_finds_a_planted_setting_inside_and_beyond_its_first_grid(tmp
 
 def test_a_control_takes_the_setting_of_the_activation_that_it_explains(tmp_path):
     _, chosen = tune(tmp_path, {"relu": 5e-4, "cone": 1e-3, "parabolic-cone": 2e-3})
-    runs = plans.runs_of_all(tuned_relu.families(chosen).values(), tuned_relu.FRESH_SEEDS)
+    runs = study.runs_of(tuned_relu.families(chosen).values(), tuned_relu.FRESH_SEEDS)
     rates = {(run.width, run.activation): run.learning_rate for run in runs}
     assert (rates[10, "leaky-relu"], rates[64, "identity"]) == (5e-4, 1e-3)
     assert len(runs) == 64 and not any(run.validation_fraction for run in runs)
@@ -63,8 +62,8 @@ def test_a_control_takes_the_setting_of_the_activation_that_it_explains(tmp_path
 )
 def test_a_planted_gap_is_read_as_declared(gap, spread, seeds, expected):
     gaps = (gap + spread * np.linspace(-1.4, 1.4, seeds)) / 100
-    rows = statistics.paired({"gap": gaps}, declared.MARGIN, len(tuned_relu.FRESH_SEEDS))
-    assert tuned_relu.reading(rows.loc["gap"]) == expected
+    rows = statistics.paired({"gap": gaps}, study.MARGIN, len(tuned_relu.FRESH_SEEDS))
+    assert tuned_relu.reading(gaps_of(rows)["gap"]) == expected
 
 
 @pytest.mark.parametrize(
@@ -81,7 +80,7 @@ def test_the_declared_power_follows_from_the_earlier_runs(width, settings, point
 
 
 def test_all_of_a_seeds_stored_runs_have_one_precision():
-    records = find_records(BOOK_DATA / "runs", plans.tuned_relu_study())
+    records = find_records(BOOK_DATA / "runs", tuned_relu.STUDY.runs())
     precisions = {(r.spec.seed, r.provenance["precision"]) for r in records}
     assert len(precisions) == len({seed for seed, _ in precisions})
     assert {precision for _, precision in precisions} <= {"bfloat16", "float32"}

@@ -93,8 +93,8 @@ def test_the_whole_protocol(published, tmp_path):
     assert runs.query("width == 4")["test_accuracy"].mean() > 0.9
     assert needed_widths.nonlinear_gain(runs)["wine"] < needed_widths.NONLINEAR
     pair = "cone", "relu"
-    judged = needed_widths.judge({pair: needed_widths.width_ratios(runs, pair)})
-    assert judged["outcome"].tolist() == ["pending"]
+    judged = needed_widths.claim_gaps({pair: needed_widths.width_ratios(runs, pair)})
+    assert judged[pair].outcome == "pending"
 
 
 def test_a_table_is_checked_by_its_sum(published, tmp_path):

@@ -11,7 +11,7 @@ from hyperstrip.experiments.records import Record
 from hyperstrip.experiments.results import STATISTICS
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip_book import paper
-from hyperstrip_book.chapter import verdicts
+from hyperstrip_book.chapter import gaps, verdicts
 from hyperstrip_book.chapter.tables import interval, span, table
 from hyperstrip_book.paper import audit_row
 
@@ -135,13 +135,13 @@ def test_the_last_bit_does_not_decide_a_printed_digit(noise):
 
 
 def test_a_claims_comparisons_are_corrected_apart_from_the_others():
-    found = verdicts.against_relu(results_of(relu=RELU, cone=CONE).table())
+    found = gaps.against_relu(results_of(relu=RELU, cone=CONE).table())
     welch = stats.ttest_ind(CONE, RELU, equal_var=False)
-    assert found.loc[(10, "cone"), "p"] == pytest.approx(2 * welch.pvalue)
-    assert found.index.unique("activation").tolist() == ["cone", "leaky-relu", "parabolic-cone"]
+    assert found[10, "cone"].p == pytest.approx(2 * welch.pvalue)
+    assert [name for _, name in found] == ["cone", "leaky-relu", "parabolic-cone"]
 
 
 def test_two_rows_with_one_interval_are_one_result():
     samples = {"identity": CONE, "cone": CONE, "relu": RELU}
     rows = statistics.paired(samples, margin=0.01, needed=5)
-    assert verdicts.distinct_outcomes(rows).index.tolist() == ["identity", "relu"]
+    assert [gap.label for gap in gaps.distinct(gaps.gaps_of(rows).values())] == ["identity", "relu"]

@@ -23,7 +23,7 @@ from hyperstrip.experiments.records import (
     read_checkpoint,
     record_path,
 )
-from hyperstrip.experiments.spec import RunSpec
+from hyperstrip.experiments.spec import RunSpec, grid
 from hyperstrip.experiments.sweep import _RUNS_IN_TURN, _Sweep, sweep
 from hyperstrip.experiments.training import train_in_turn
 from hyperstrip.experiments.workers import local_workers
@@ -92,7 +92,7 @@ def test_runs_in_turn_give_the_records_of_runs_alone(data_dir, tmp_path, monkeyp
 
 
 def test_two_sweeps_on_one_folder_equal_one(data_dir, tmp_path):
-    specs = plans.grid("imagenette", widths=[10], seeds=[0, 1], epochs=5)
+    specs = grid("imagenette", widths=[10], seeds=[0, 1], epochs=5)
     flags = "--widths", "10", "--seeds", "0,1", "--epochs", "5", "--jobs"
     processes = [start(data_dir, tmp_path / "both", *flags, jobs) for jobs in "12"]
     alone = sweep(specs, tmp_path / "alone", data_dir=data_dir)

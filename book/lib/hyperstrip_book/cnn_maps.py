@@ -23,13 +23,15 @@ from torch import Tensor, nn
 import hyperstrip as hs
 from hyperstrip.data.splits import Split
 from hyperstrip.errors import HyperstripError
+from hyperstrip.experiments.agreement import Row
 from hyperstrip.experiments.records import read_checkpoint
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.tasks import TASKS, Setup, load_data
 from hyperstrip.geometry.boundex.proof import Proof
 from hyperstrip.support.arrays import Floats
 from hyperstrip.support.files import BOOK_DATA, write_atomically
-from hyperstrip_book.store import missing, own_folder
+from hyperstrip_book import store
+from hyperstrip_book.chapter.yours import log
 from hyperstrip_book.trained import Cnn, load_cnn, pick_images, save_cnn
 
 Result = dict[str, Any]
@@ -183,7 +185,7 @@ class CnnResults:
     """Each result is a file of its own, so a computation that is stopped resumes."""
 
     def __init__(self, p: SimpleNamespace) -> None:
-        self.p, self.folder = p, own_folder(p) or BOOK_DATA
+        self.p, self.folder = p, store.own_folder(p) or BOOK_DATA
 
     def network(self, activation: str) -> Cnn:
         return load_cnn(self._weights(activation))
@@ -250,16 +252,27 @@ class CnnResults:
         measure: Callable[[nn.Sequential], Result],
         needed: str = "weights",
     ) -> Result:
-        path = self.folder / "results" / "cnn" / name
         weights = hashlib.sha256(self._weights(activation).read_bytes()).hexdigest()[:16]
-        stored = _read(path) if path.exists() else {}
-        if stored.get("weights") == weights and needed in stored:
-            return stored
-        if not self.p.retrain:
-            raise missing(f"{path.name} for these weights", path.parent)
-        text = json.dumps({"weights": weights} | measure(self.network(activation).model))
-        write_atomically(path, f"{text}\n".encode())
-        return json.loads(text)
+
+        def read(path: Path) -> Result | None:
+            found = _read(path)
+            return found if found.get("weights") == weights and needed in found else None
+
+        def compute(path: Path) -> None:
+            text = json.dumps({"weights": weights} | measure(self.network(activation).model))
+            write_atomically(path, f"{text}\n".encode())
+
+        result = store.fetch(f"results/cnn/{name}", self.p, read, compute, "for these weights")
+        if store.own_folder(self.p) and (count := _count(result)):
+            path = BOOK_DATA / "results/cnn" / name
+            books = _count(read(path) or {}) if path.exists() else []
+            log.others[name.removesuffix(".json")] = Row(count, books, count == books)
+        return result
+
+
+def _count(result: Result) -> list[int]:
+    """A plane's segments of boundary, or a line's creases."""
+    return [int(np.sum(result[key])) for key in ("segments", "creases") if key in result]
 
 
 def _read(path: Path) -> dict[str, Any]:

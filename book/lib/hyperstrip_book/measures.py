@@ -42,8 +42,8 @@ def same_tiles(a: NeuronSkeleton, b: NeuronSkeleton) -> bool:
     return len(a) == len(b) == len(mine) and np.allclose(*areas)
 
 
-#: On the unit square, lines this close count as one. The second shows how much that matters.
-SAME_LINE, NEARLY_SAME_LINE = 1e-9, 1e-8
+#: On the unit square, lines this close count as one.
+SAME_LINE = 1e-9
 
 
 def _edges(decision: hs.Decision) -> tuple[Floats, Floats]:
@@ -102,7 +102,7 @@ def measure(model: nn.Module, box: Any) -> dict[str, Any]:
         "tiles, creases kept": len(results[1].linear_regions()),
         "parameters before": sum(weight.numel() for weight in model.parameters()),
         "parameters after": sum(weight.numel() for weight in small.parameters()),
-        "looser bound": distinct_lines(decision, NEARLY_SAME_LINE) if two else np.nan,
+        "looser bound": distinct_lines(decision, 10 * SAME_LINE) if two else np.nan,
         "limit": 1.1 * edges + 3 if two else 2 * edges + len(faces),
         "kept": keeps_edges(model, keeping, decision) if two else np.nan,
         "wrong": max(wrong) / np.diff(box).prod(),

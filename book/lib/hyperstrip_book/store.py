@@ -1,32 +1,32 @@
-"""A chapter's slow inputs: the book's own by default, computed again with `retrain`."""
+"""A chapter's slow inputs: read them, or compute them with `retrain`, or say what is missing."""
 
 import json
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
 
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware, origins
-from hyperstrip.experiments.records import Record, find_records
+from hyperstrip.experiments.agreement import Row
+from hyperstrip.experiments.own.code import UserCode
+from hyperstrip.experiments.records import Record, find_records, read_record
+from hyperstrip.experiments.results import Results
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.experiments.sweep import sweep
 from hyperstrip.experiments.tasks import Setup
-from hyperstrip.support.files import BOOK_DATA, CHECKOUT
+from hyperstrip.support.files import BOOK_DATA, CHECKOUT, check_writable
+from hyperstrip_book import trained
+from hyperstrip_book.chapter.yours import log
 from hyperstrip_book.toy import ToyData
-from hyperstrip_book.trained import (
-    Ensemble,
-    Head,
-    Recipe,
-    load_ensemble,
-    read_head,
-    save_ensemble,
-    save_head,
-    train_ensemble,
-)
+from hyperstrip_book.trained import Ensemble, Head, Recipe
 
+T = TypeVar("T")
 _BOOK = SimpleNamespace(runs_dir=None, retrain=False)
 #: The digests of the book's toy sets. Networks of any other data have its digest in their name.
 _BOOK_SETS = {
@@ -45,12 +45,32 @@ _BOOK_SETS = {
 
 
 def own_folder(p: SimpleNamespace) -> Path | None:
-    """The user's folder, or None to read the book's data, which is never written."""
+    """The user's folder, or None to read the book's data, which no chapter writes."""
     return p.runs_dir or (Path("runs") if getattr(p, "retrain", False) else None)
 
 
-def missing(what: str, folder: Path) -> HyperstripError:
+def _missing(what: str, folder: Path) -> HyperstripError:
     return HyperstripError(f"{folder} does not hold {what}. Add -p retrain True to compute that.")
+
+
+def fetch(
+    name: str,
+    p: SimpleNamespace,
+    read: Callable[[Path], T | None],
+    compute: Callable[[Path], object],
+    what: str = "",
+) -> T:
+    """What `read` makes of this file. It gives None if the file lacks what is wanted."""
+    folder = own_folder(p) or BOOK_DATA
+    path = folder / name
+    found = read(path) if path.exists() else None
+    if found is None and p.retrain:
+        check_writable(path)
+        compute(path)
+        found = read(path)
+    if found is None:
+        raise _missing(f"{what} {name}".strip(), folder)
+    return found
 
 
 def where(p: SimpleNamespace) -> dict[str, Any]:
@@ -58,22 +78,56 @@ def where(p: SimpleNamespace) -> dict[str, Any]:
     return _sweep_settings(p) | {"book": False}
 
 
+def _runs_folder(p: SimpleNamespace) -> Path:
+    return own_folder(p) or BOOK_DATA / "runs"
+
+
+def _sweep_settings(p: SimpleNamespace) -> dict[str, Any]:
+    folder, train = _runs_folder(p), getattr(p, "retrain", False)
+    if not train and not folder.is_dir():
+        raise _missing("any runs", folder)
+    if getattr(p, "model", None) and not own_folder(p):
+        raise _missing(f"runs of {p.model}", folder)
+    names = ("data_dir", "device", "download", "jobs") if train else ()
+    return {"runs_dir": folder, "train": train} | {name: getattr(p, name) for name in names}
+
+
 def load_records(specs: list[RunSpec], p: SimpleNamespace) -> list[Record]:
     """The records of these runs that exist so far. A chapter shows the others as not tested."""
-    return sweep(specs, **_sweep_settings(p))
+    log.add(records := sweep(specs, **_sweep_settings(p)), specs)
+    return records
 
 
 def read_records(specs: list[RunSpec], p: SimpleNamespace) -> list[Record]:
     """The same for runs that another chapter trains, so even `retrain` only reads them."""
-    return find_records(own_folder(p) or BOOK_DATA / "runs", specs)
+    return find_records(_runs_folder(p), specs)
 
 
-def _sweep_settings(p: SimpleNamespace) -> dict[str, Any]:
-    folder, train = own_folder(p) or BOOK_DATA / "runs", getattr(p, "retrain", False)
-    if not train and not folder.is_dir():
-        raise missing("any runs", folder)
-    names = ("data_dir", "device", "download", "jobs") if train else ()
-    return {"runs_dir": folder, "train": train} | {name: getattr(p, name) for name in names}
+def count(results: Results) -> str:
+    """How many of the runs are there. If none is, it names the setting by which others differ."""
+    records = [*results.records, *results.from_book]
+    log.add(records, results.missing)
+    diverged = sum(record.status == "diverged" for record in records)
+    text = f"{len(records)} of {len(records) + len(results.missing)} runs; {diverged} diverged"
+    return text if records else f"{text}. {_nearest(results.missing[0], results.folder)}"
+
+
+def _nearest(wanted: RunSpec, folder: Path) -> str:
+    def differences(path: Path) -> list[str]:
+        found, asked = vars(read_record(path).spec), vars(wanted)
+        return [f"{k} = {found[k]} in place of {asked[k]}" for k in asked if found[k] != asked[k]]
+
+    paths = sorted((folder / wanted.folder).glob("[!.]*_width=*.json"))
+    nearest = min(map(differences, paths), key=len, default=None)
+    hint = f"The nearest run in {folder} has {', '.join(nearest)}. " if nearest else ""
+    return f"{hint}-p retrain True trains them."
+
+
+def your_network(dataset: str, p: SimpleNamespace) -> nn.Module:
+    """`p.model`, with the last of the activations and the least of the widths."""
+    spec = RunSpec(dataset, p.activations[-1], min(p.widths), 0, model=p.model)
+    code = UserCode.of([spec])
+    return code.own_model(spec, lambda: code.activation(spec.activation, {}))
 
 
 def trial_seeds(p: SimpleNamespace) -> range:
@@ -91,20 +145,37 @@ def load_networks(
     data: ToyData, hidden: Sequence[int], activation: str, recipe: Recipe, p: SimpleNamespace
 ) -> Ensemble:
     """Networks of this shape, trained on this very data from the trials' seeds."""
-    folder, seeds = (own_folder(p) or BOOK_DATA) / "networks", trial_seeds(p)
-    shape = "x".join(map(str, hidden)) + "-bare" * recipe.bare
+    seeds, shape = trial_seeds(p), "x".join(map(str, hidden)) + "-bare" * recipe.bare
+    setting = f"{data.name.replace(' ', '-')}/{activation}_{shape}_epochs={recipe.epochs}"
     trained_on = "" if _BOOK_SETS.get(data.name) == data.digest else f"_data={data.digest}"
-    for first in (0, seeds.start):
-        name = f"{activation}_{shape}_epochs={recipe.epochs}" + f"_first={first}" * bool(first)
-        path = folder / data.name.replace(" ", "-") / f"{name}{trained_on}.safetensors"
-        stored = load_ensemble(path) if path.exists() else None
-        if stored and stored.recipe == recipe and first + len(stored) >= seeds.stop:
-            return stored.part(seeds.start - first, seeds.stop - first)
-    if not p.retrain:
-        raise missing(f"{p.trials} networks {path.relative_to(folder)}", folder)
-    trained = train_ensemble(data, hidden, activation, p.trials, recipe, p.device, first)
-    save_ensemble(path, trained, origins.provenance(hardware.find_device(p.device)))
-    return trained
+
+    def name(first: int) -> str:
+        return f"networks/{setting}{f'_first={first}' * bool(first)}{trained_on}.safetensors"
+
+    def read(path: Path, first: int = seeds.start) -> Ensemble | None:
+        found = trained.load_ensemble(path) if path.exists() else None
+        if found and found.recipe == recipe and first + len(found) >= seeds.stop:
+            return found.part(seeds.start - first, seeds.stop - first)
+        return None
+
+    def compute(path: Path) -> None:
+        settings = p.trials, recipe, p.device, seeds.start
+        networks = trained.train_ensemble(data, hidden, activation, *settings)
+        trained.save_ensemble(path, networks, origins.provenance(hardware.find_device(p.device)))
+
+    from_seed_0 = read((own_folder(p) or BOOK_DATA) / name(0), 0)
+    found = from_seed_0 or fetch(name(seeds.start), p, read, compute, f"{p.trials} networks")
+    if own_folder(p):
+        log.others[setting] = _beside(found, BOOK_DATA / name(0), seeds, data)
+    return found
+
+
+def _beside(yours: Ensemble, path: Path, seeds: range, data: ToyData) -> Row:
+    books = trained.load_ensemble(path) if path.exists() else None
+    if not books or books.recipe != yours.recipe:
+        return Row(yours.accuracy(data).tolist(), [], False)
+    identical = all(map(torch.equal, yours.weights, books.part(seeds.start, seeds.stop).weights))
+    return Row(yours.accuracy(data).tolist(), books.accuracy(data).tolist(), identical)
 
 
 def load_first_network(
@@ -121,23 +192,25 @@ def load_first_network(
 
 def load_head(spec: RunSpec, p: SimpleNamespace) -> Head:
     """An Imagenette run's trained head, with three feature vectors to cut a plane through."""
-    folder = own_folder(p) or BOOK_DATA
-    path = folder / "networks" / "imagenette" / f"{spec.name}.safetensors"
-    if not path.exists():
-        if not p.retrain:
-            raise missing(f"the head {spec.name}", folder)
-        save_head(path, spec, Setup(p.data_dir, p.device, p.download))
-    return read_head(path, spec)
+    return fetch(
+        f"networks/imagenette/{spec.name}.safetensors",
+        p,
+        lambda path: trained.read_head(path, spec),
+        lambda path: trained.save_head(path, spec, Setup(p.data_dir, p.device, p.download)),
+    )
 
 
 def load_timings(name: str, p: SimpleNamespace, *options: str) -> dict[str, Any]:
-    """What benchmarks/<name>.py measured. `options` go to that script."""
-    path = (own_folder(p) or BOOK_DATA) / "results" / f"{name}.json"
-    if p.retrain:
+    """What benchmarks/<name>.py measured. `retrain` always runs it again, with these options."""
+    measured: list[int] = []
+
+    def read(path: Path) -> dict[str, Any] | None:
+        return json.loads(path.read_bytes()) if measured or not p.retrain else None
+
+    def compute(path: Path) -> None:
         if CHECKOUT is None:
             raise HyperstripError("new timings need a clone of the project, which has benchmarks/")
         script = CHECKOUT / "benchmarks" / f"{name}.py"
-        subprocess.run([sys.executable, script, "--output", path, *options], check=True)
-    if not path.exists():
-        raise missing(path.name, path.parent)
-    return json.loads(path.read_bytes())
+        measured.append(subprocess.check_call([sys.executable, script, "--output", path, *options]))
+
+    return fetch(f"results/{name}.json", p, read, compute)

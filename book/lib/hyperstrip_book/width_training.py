@@ -1,9 +1,10 @@
-"""Train the networks of `width_protocol`: all those of one table and width side by side."""
+"""Train the networks of `needed_widths`: all those of one table and width side by side."""
 
 import json
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
@@ -14,13 +15,14 @@ from torch import Tensor, nn
 from hyperstrip.activations import activation
 from hyperstrip.data.splits import Split
 from hyperstrip.experiments import arithmetic, hardware, origins
+from hyperstrip.experiments.agreement import Row
 from hyperstrip.experiments.layers import Standardise
 from hyperstrip.experiments.seeding import generator
 from hyperstrip.support.files import BOOK_DATA, data_folder, write_atomically
 from hyperstrip.support.progress import bar
-from hyperstrip_book import stacks
+from hyperstrip_book import stacks, store
+from hyperstrip_book.chapter.yours import log
 from hyperstrip_book.real_tables import RealTable, load_table
-from hyperstrip_book.store import missing, own_folder
 from hyperstrip_book.studies.needed_widths import OPTIONS, PROTOCOL, Protocol
 
 _ROWS_AT_A_TIME = 256
@@ -119,30 +121,44 @@ def _study_with_origin(
     return study_table(name, table, protocol, device), origins.provenance(torch.device(device))
 
 
-def load_widths(p: SimpleNamespace, protocol: Protocol = PROTOCOL) -> pd.DataFrame:
-    """The chosen runs of those `p.datasets` that are done. `retrain` does the others.
-
-    Beside the runs, a JSON file says for each table which code and machine trained it.
-    """
-    path = (own_folder(p) or BOOK_DATA) / f"{protocol.results}.csv"
-    done = [pd.read_csv(path)] if path.exists() else []
+def _train_tables(path: Path, p: SimpleNamespace, protocol: Protocol) -> None:
+    """Add those that the file lacks. Beside it, a JSON file names each one's code and machine."""
+    done, notes = [pd.read_csv(path)] if path.exists() else [], path.with_suffix(".json")
     owed = [name for name in p.datasets if not done or name not in set(done[0]["table"])]
-    if owed == p.datasets and not p.retrain:
-        raise missing(f"the runs on {owed[0]}", path.parent)
-    if owed and p.retrain:
-        tables = [load_table(name, data_folder(p.data_dir), p.download) for name in owed]
-        study = partial(_study_with_origin, protocol=protocol, device=p.device)
-        notes = path.with_suffix(".json")
-        trained_by = json.loads(notes.read_bytes()) if notes.exists() else {}
-        with ProcessPoolExecutor(p.jobs) as pool:
-            studies = bar(
-                True, iterable=pool.map(study, owed, tables), total=len(owed), unit="table"
+    tables = [load_table(name, data_folder(p.data_dir), p.download) for name in owed]
+    study = partial(_study_with_origin, protocol=protocol, device=p.device)
+    trained_by = json.loads(notes.read_bytes()) if notes.exists() else {}
+    with ProcessPoolExecutor(p.jobs) as pool:
+        studies = bar(True, iterable=pool.map(study, owed, tables), total=len(owed), unit="table")
+        for (runs, origin), name in zip(studies, owed, strict=True):
+            trained_by[name] = origin
+            write_atomically(notes, json.dumps(trained_by, indent=1).encode())
+            done.append(runs)
+            write_atomically(
+                path, pd.concat(done).to_csv(index=False, float_format="%.6g").encode()
             )
-            for (runs, origin), name in zip(studies, owed, strict=True):
-                trained_by[name] = origin
-                write_atomically(notes, json.dumps(trained_by, indent=1).encode())
-                done.append(runs)
-                text = pd.concat(done).to_csv(index=False, float_format="%.6g")
-                write_atomically(path, text.encode())
-    runs = pd.read_csv(path)
-    return runs[runs["table"].isin(p.datasets)]
+
+
+def load_widths(p: SimpleNamespace, protocol: Protocol = PROTOCOL) -> pd.DataFrame:
+    """The chosen runs of those `p.datasets` that are done. `retrain` does the others."""
+
+    def read(path: Path) -> pd.DataFrame | None:
+        runs = pd.read_csv(path)
+        runs = runs[runs["table"].isin(p.datasets)]
+        return runs if runs["table"].nunique() >= (len(p.datasets) if p.retrain else 1) else None
+
+    name, train = f"{protocol.results}.csv", partial(_train_tables, p=p, protocol=protocol)
+    runs = store.fetch(name, p, read, train, f"the runs on {p.datasets[0]} in")
+    if store.own_folder(p) and (BOOK_DATA / name).exists():
+        _compare(runs, pd.read_csv(BOOK_DATA / name))
+    return runs
+
+
+def _compare(*sides: pd.DataFrame) -> None:
+    """A split's accuracy is its mean over the widths."""
+    yours, books = (
+        side.pivot_table("test_accuracy", ["table", "activation"], "split") for side in sides
+    )
+    for key, splits in yours.iterrows():
+        theirs = books.loc[key].tolist() if key in books.index else []
+        log.others[", ".join(key)] = Row(splits.tolist(), theirs, splits.tolist() == theirs)

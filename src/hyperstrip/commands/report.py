@@ -1,14 +1,17 @@
 """Summarise a folder of runs, and test each activation against ReLU.
 
 It reads the records alone, and imports none of the code that they name. Where the book has
-runs of the paper's activations with the same settings, those that you lack are added.
+runs of the paper's activations with the same settings, those that you lack are added, and
+yours are compared with the book's.
 """
 
 import argparse
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
 import hyperstrip as hs
+from hyperstrip.experiments.records import Record
 from hyperstrip.support import parsing
 from hyperstrip.support.files import check_writable
 
@@ -38,7 +41,20 @@ def run(arguments: argparse.Namespace) -> None:
     elif len(gaps):
         print(f"Less that of {against}: 95% intervals, and p corrected by Holm's method\n")
         print(gaps.round(4).to_string())
+    if not arguments.no_book:
+        print_agreement(results.records)
     if output:
         from hyperstrip.plotting.export import save_runs
 
         save_runs(output, kind, partial(results.plot, curves=arguments.curves))
+
+
+def print_agreement(records: Iterable[Record]) -> list[str]:
+    """For runs on the book's data sets. It returns each row's outcome."""
+    from hyperstrip.experiments import agreement  # pandas and scipy, which a sweep does not need
+
+    frame = agreement.outcomes(agreement.rows_of(records))
+    if len(frame):
+        print("\nYour runs beside the book's: mean test accuracy at the same epoch\n")
+        print(frame.round(4).to_string(na_rep=""))
+    return list(frame["outcome"])

@@ -75,6 +75,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for name, text in _SETTINGS.items():
         runs.add_argument(f"--{name.replace('_', '-')}", metavar="X", help=text)
+    where = add_where(parser)
+    where.add_argument("--runs-dir", metavar="D", default="runs", help="records; default ./runs")
+    where.add_argument(
+        "--scheduler", metavar="ADDRESS", help="train on this Dask cluster, one run a worker"
+    )
+
+
+def add_where(parser: argparse.ArgumentParser) -> Any:
+    """The options of every command that trains. It returns their group."""
     where = parser.add_argument_group("where")
     where.add_argument(
         "--data-dir",
@@ -83,17 +92,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "else ~/.cache/hyperstrip",
     )
     where.add_argument("--download", action="store_true", help="fetch the data set if missing")
-    where.add_argument("--runs-dir", metavar="D", default="runs", help="records; default ./runs")
     where.add_argument("--device", default="cpu", help="cpu (default), cuda or cuda:N")
     where.add_argument(
         "--jobs",
         metavar="N",
         default=min(cpu_count(), 4),
-        help="runs at a time, each a process with one thread; default one a core, up to 4",
+        help="processes that train, each with one thread; default one a core, up to 4",
     )
-    where.add_argument(
-        "--scheduler", metavar="ADDRESS", help="train on this Dask cluster, one run a worker"
-    )
+    return where
 
 
 def run(arguments: argparse.Namespace) -> None:

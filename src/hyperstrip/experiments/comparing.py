@@ -13,7 +13,7 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import tuning
 from hyperstrip.experiments.hardware import device_name
 from hyperstrip.experiments.records import Record, Request, find_records, record_path
-from hyperstrip.experiments.results import Results
+from hyperstrip.experiments.results import Results, yours_and_the_books
 from hyperstrip.experiments.spec import SEEDS, RunSpec, activation_name, handed_over
 from hyperstrip.experiments.sweep import sweep
 from hyperstrip.support import parsing
@@ -154,8 +154,7 @@ def compare(
     missing = tuple(spec for spec in specs if spec not in recorded)
     tuning.warn_of_weak_runs(records, missing)
     return Results(
-        tuple(record for record in records if record.spec not in from_book),
-        tuple(from_book.values()),
+        *yours_and_the_books(records),
         labels,
         missing,
         folder.absolute(),

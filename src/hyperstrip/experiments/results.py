@@ -31,6 +31,7 @@ CELL = ["width", "activation"]
 STATISTICS = ["mean", "median", "std", "best", "worst"]
 _SETTINGS = [n for n in RunSpec.__dataclass_fields__ if n not in ("seed", "options", "tuned")]
 _IN_ROW = (*CELL, "trunk_activation")  # the last is part of the label
+_ABOUT_A_RUN = ("seed", "status", "from", "device", "precision")
 _RESAMPLES = 2000  # of the test rows
 
 
@@ -59,12 +60,33 @@ def read_runs(runs_dir: str | os.PathLike[str] = "runs", *, book: bool = True) -
     recorded = {record.spec for record in records}
     specs = [spec for spec in specs if spec not in recorded]
     missing = tuple(tuning.owed(records))
-    tuning.warn_of_weak_runs(records, missing)
     root = (
         folder.absolute() if (folder / records[0].spec.folder).is_dir() else folder.resolve().parent
     )
-    from_book = tuple(find_records(BOOK_DATA / "runs", specs))
-    return Results(tuple(records), from_book, missing=missing, folder=root)
+    yours, from_book = yours_and_the_books([*records, *find_records(BOOK_DATA / "runs", specs)])
+    tuning.warn_of_weak_runs(yours, missing)
+    return Results(yours, from_book, missing=missing, folder=root)
+
+
+def book_runs() -> "Results":
+    """Every run that the book stores, on CIFAR-10 and on Imagenette.
+
+    >>> import hyperstrip as hs
+    >>> sorted(set(hs.book_runs().runs()["dataset"]))
+    ['cifar10', 'imagenette']
+    """
+    paths = sorted(BOOK_DATA.glob("runs/*/*.json"))
+    return Results((), tuple(map(read_record, paths)))
+
+
+def yours_and_the_books(records: Iterable[Record]) -> tuple[tuple[Record, ...], tuple[Record, ...]]:
+    """A copy of one of the book's records is the book's, in whatever folder it lies."""
+    yours: list[Record] = []
+    books: list[Record] = []
+    for record in records:
+        is_copy = find_records(BOOK_DATA / "runs", [record.spec]) == [record]
+        (books if is_copy else yours).append(record)
+    return tuple(yours), tuple(books)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,6 +110,8 @@ class Results:
     def runs(self, target: float | None = None) -> pd.DataFrame:
         """One row for each run: its settings, its status, and its last epoch's measurements.
 
+        Each option that some run changes, such as ``gain``, has a column, which is NaN where it has
+        its default. ``device`` and ``precision`` say what trained the run.
         After a search over learning rates, ``chosen`` marks the runs that the tables count.
 
         :param target: also give ``to_target``, the epochs until the test accuracy first reaches
@@ -287,18 +311,19 @@ def epochs_frame(records: Iterable[Record]) -> pd.DataFrame:
 
 def _outcome(record: Record, target: float | None) -> Epoch:
     speed = {} if target is None else {"to_target": epochs_to(record, target)}
-    return {"status": record.status} | record.history[-1] | speed
+    made_on = {key: record.provenance.get(key) for key in ("device", "precision")}
+    return {"status": record.status} | made_on | record.history[-1] | speed
 
 
 def _frame(rows: list[tuple[RunSpec, Epoch]]) -> pd.DataFrame:
     """Where nothing was measured yet, it still has every column."""
-    frame = pd.DataFrame([vars(spec) | fields for spec, fields in rows]).drop(
-        columns="options", errors="ignore"
-    )
+    frame = pd.DataFrame([vars(spec) | fields for spec, fields in rows])
+    options = pd.DataFrame([dict(spec.options) for spec, _ in rows])
+    frame = frame.drop(columns="options", errors="ignore").join(options, rsuffix="_option")
     if "test_accuracy" in frame:
         return frame
     numbers = ["epoch", *METRICS, "validation_accuracy", "to_target"]
-    texts = [name for name in (*_SETTINGS, "seed", "status", "from") if name not in frame]
+    texts = [name for name in (*_SETTINGS, *_ABOUT_A_RUN) if name not in frame]
     return frame.assign(**dict.fromkeys(texts, ""), **dict.fromkeys(numbers, float("nan")))
 
 

@@ -31,7 +31,10 @@ SHARED: dict[str, Any] = {
     "tuned": False,
 }
 #: Each data set's defaults. Imagenette's are those of the ResNet, and not of Tables 5 to 7.
-PROTOCOL = {"cifar10": SHARED | CIFAR10_RECIPE, "imagenette": SHARED | {"backbone": "resnet18"}}
+PROTOCOL: dict[str, dict[str, Any]] = {
+    "cifar10": SHARED | CIFAR10_RECIPE,
+    "imagenette": SHARED | {"backbone": "resnet18"},
+}
 MAX_WIDTH, MAX_RUNS = 4096, 10_000
 _NAME = r"\w[\w.+ -]{0,59}"  # that can be part of a file's name
 _OF_THE_BOOKS_MODEL = ("dropout", "feature_scale", "trunk_activation", "standardise")

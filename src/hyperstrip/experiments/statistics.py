@@ -97,7 +97,7 @@ def paired(differences: Mapping[str, Sequence[float]], margin: float, needed: in
     rows = [_student(np.array(sample, float), margin) for sample in differences.values()]
     columns = [*_COLUMNS, "p_margin"]
     frame = _judge(pd.DataFrame(rows, list(differences), columns, dtype=float), needed)
-    return frame.assign(equivalent=_holm(frame["p_margin"].mask(frame["runs"] < needed)) < LEVEL)
+    return frame.assign(equivalent=holm(frame["p_margin"].mask(frame["runs"] < needed)) < LEVEL)
 
 
 def _student(sample: np.ndarray, margin: float) -> tuple[float, ...]:
@@ -110,13 +110,13 @@ def _student(sample: np.ndarray, margin: float) -> tuple[float, ...]:
     return count, mean, *test.confidence_interval(1 - LEVEL), test.pvalue, within
 
 
-def _holm(p: pd.Series) -> np.ndarray:
+def holm(p: pd.Series) -> np.ndarray:
     return multipletests(p.fillna(1), method="holm")[1] if len(p) else np.array([])
 
 
 def _judge(frame: pd.DataFrame, needed: int | list[float]) -> pd.DataFrame:
     pending = ~(frame["runs"] >= needed)
-    frame["p"] = np.where(pending, np.nan, _holm(frame["p"].mask(pending)))
+    frame["p"] = np.where(pending, np.nan, holm(frame["p"].mask(pending)))
     cases = [pending, frame["p"] >= LEVEL, frame["difference"] > 0]
     return frame.assign(outcome=np.select(cases, ["pending", "undecided", "higher"], "lower"))
 

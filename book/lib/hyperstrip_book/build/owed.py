@@ -20,7 +20,7 @@ def train_owed(data_dir: str | None, device: str, jobs: int, download: bool) -> 
             s for s in plans.book_plan(dataset) if not record_path(runs_dir, s).exists()
         ]:
             sweep(owed, runs_dir, data_dir=data_dir, device=device, jobs=jobs, download=download)
-        plans.write_plan(dataset)
+    plans.write_plans()
     p = SimpleNamespace(data_dir=data_dir, device=device, jobs=jobs, download=download)
     p.datasets = [*table_widths.FRESH_TABLES, *table_widths.EARLIER_TABLES]
     p.retrain, p.runs_dir = True, BOOK_DATA

@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -46,7 +47,10 @@ def _path(value: Any, name: str) -> Path:
 
 
 def _model(value: Any, name: str) -> Any:
-    return _path(value, name) if isinstance(value, str) else value
+    """A file's path, or module:name as it stands. A module in Python stays what it is."""
+    if not isinstance(value, str):
+        return value
+    return value.strip() if re.fullmatch(r"[\w.]+:[\w.]+", value.strip()) else _path(value, name)
 
 
 def _datasets(value: Any, name: str) -> list[str]:
@@ -90,7 +94,10 @@ PARAMETERS: dict[str, tuple[Converter, str]] = {
     "points": (_up_to(10**7), "how many random points are classified, at most 10,000,000"),
     "planes": (_up_to(20), "how many planes through CIFAR-10 test images, at most 20"),
     "lines": (partial(parsing.whole, least=2, most=1000), "how many lines between test images"),
-    "model": (_optional(_model), "an ONNX file; a small example if left out"),
+    "model": (
+        _optional(_model),
+        "your network: a `build` to train, as `module:name`; or an ONNX file to map",
+    ),
     "box": (parsing.box, "`x0,x1,y0,y1`"),
     "origin": (
         _optional(parsing.vector),
@@ -103,12 +110,20 @@ PARAMETERS: dict[str, tuple[Converter, str]] = {
 }
 
 
+#: With other values of these, a chapter still asks the book's question.
+SAME_QUESTION = {"retrain", "device", "jobs", "runs_dir", "data_dir", "download"}
+SAME_QUESTION |= {"seeds", "fresh_seeds", "trials", "first_seed", "seed"}
+
+
+def books_parameters(namespace: dict[str, Any]) -> dict[str, Any]:
+    """The values in the chapter's own cell, if papermill has added another."""
+    defaults, _ = _parameter_cells(namespace)
+    return vars(read_parameters({name: ast.literal_eval(node) for name, node in defaults.items()}))
+
+
 def changed_parameters(namespace: dict[str, Any]) -> dict[str, Any]:
     """Those that papermill has set to other values than the chapter's own cell has."""
-    p, (defaults, _) = read_parameters(namespace), _parameter_cells(namespace)
-    book = vars(
-        read_parameters({name: ast.literal_eval(value) for name, value in defaults.items()})
-    )
+    p, book = read_parameters(namespace), books_parameters(namespace)
     return {name: getattr(p, name) for name, value in book.items() if getattr(p, name) != value}
 
 

@@ -1,41 +1,61 @@
 """A chapter's sentences about results. They are outputs, in Markdown that any viewer shows.
 
-A conclusion is written whole, for the book's own runs, with one check beside it. With other
-parameters a chapter shows the reader's tables, figures and verdicts, and leaves its conclusions
-out. book/_ext/notebooks.py dresses all this for the site.
+A conclusion is written whole, for the book's own runs, with a check after each sentence that states
+a fact. On a reader's own runs of the same question, a chapter shows which conclusions still hold.
+With another question it leaves them out. book/_ext/notebooks.py dresses all this for the site.
 """
 
+import math
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from IPython import get_ipython
 from IPython.display import DisplayHandle, Markdown, display
 
 from hyperstrip.errors import HyperstripError
-from hyperstrip.geometry.domain import Box
-from hyperstrip.geometry.plane import as_points, plane_from
+from hyperstrip.models import PAPER, WIDTHS
 from hyperstrip.support.files import check_writable
-from hyperstrip_book.chapter.parameters import changed_parameters, read_parameters
+from hyperstrip_book.chapter.parameters import (
+    SAME_QUESTION,
+    books_parameters,
+    changed_parameters,
+    read_parameters,
+)
 from hyperstrip_book.chapter.tables import table
+from hyperstrip_book.chapter.verdicts import FINDINGS
+from hyperstrip_book.chapter.yours import log
 from hyperstrip_book.figures import use_style
 
-LEFT_OUT = "*The book's conclusions are left out, since these are not its parameters.*"
+LEFT_OUT = "*The book's conclusions are left out, since these parameters ask another question.*"
+TOO_FEW = "*The book's conclusions are not tested, since this has fewer runs than they rest on.*"
 #: `make book` fails on this. A reader who edits the parameters by hand only sees it.
 UNSUPPORTED = "*The book's conclusions are left out, since this run does not support one:*"
+#: What `check` and `needs` leave in a text. They are letters for private use.
+_FAILS, _UNTESTED = "\ue000", "\ue001"
 
-_chapter = SimpleNamespace(note="", claim="", box=None)
+_chapter = SimpleNamespace(note="", claim="", box=None, changed={}, too_few=False, protocol=True)
 
 
 def start(namespace: dict[str, Any]) -> SimpleNamespace:
     """Read the parameters, and keep a place at the top for the opening box."""
-    p = read_parameters(namespace)
+    p, book = read_parameters(namespace), books_parameters(namespace)
     if getattr(p, "retrain", False):
         check_writable((p.runs_dir or Path("runs")) / "a record")
     _draw_inline()
     use_style()
+    log.clear()
+    _chapter.changed = changed = changed_parameters(namespace)
+    _chapter.too_few = changed.get("trials", math.inf) < book.get("trials", 0) or any(
+        len(changed[name]) < len(book[name]) for name in changed.keys() & {"seeds", "fresh_seeds"}
+    )
+    _chapter.protocol = all(getattr(p, name, value) == value for name, value in PAPER.items()) and (
+        not hasattr(p, "learning_rate") or set(p.widths) <= set(WIDTHS)
+    )
     _chapter.note, _chapter.box = note_on(namespace), DisplayHandle()
     _chapter.box.display(Markdown(_chapter.note))
     return p
@@ -50,7 +70,13 @@ def _draw_inline() -> None:
 def note_on(namespace: dict[str, Any]) -> str:
     changed = changed_parameters(namespace)
     listed = ", ".join(_code(f"{name} = {value}") for name, value in changed.items())
-    return f"> **Not the book's parameters.** This was executed with {listed}." if listed else ""
+    if not listed:
+        return ""
+    return (
+        f"> **Not the book's parameters.** This was executed with {listed}. The figures, tables "
+        "and verdicts follow those. The fixed text, and the cell that runs alone near the top, "
+        "tell of the book's own settings and results."
+    )
 
 
 def _code(text: str) -> str:
@@ -77,6 +103,10 @@ def say(text: str) -> None:
     display(Markdown(_line(text)))
 
 
+def asks_the_books_question() -> bool:
+    return _chapter.changed.keys() <= SAME_QUESTION
+
+
 def open_with(claim: str, title: str = "Claim and verdict") -> None:
     """Begin the box at the top of the chapter. `judge` or `conclude` ends it."""
     _chapter.claim = f"> **{title}.** {_line(claim)}"
@@ -87,13 +117,19 @@ def _end_opening(text: str) -> None:
     _chapter.box.update(Markdown(f"{_chapter.note}\n\n{_chapter.claim} {_line(text)}".strip()))
 
 
+def worded(verdict: str) -> str:
+    """Only the paper's epochs, learning rate and widths can replicate the paper."""
+    return verdict if _chapter.protocol else FINDINGS.get(verdict, verdict)
+
+
 def judge(**claims: tuple[str, str]) -> SimpleNamespace:
     """Show each claim with its verdict, and return the verdicts by these names."""
+    column = "verdict" if _chapter.protocol else "finding, outside the paper's protocol"
+    claims = {name: (claim, worded(verdict)) for name, (claim, verdict) in claims.items()}
     verdicts = {name: verdict for name, (_, verdict) in claims.items()}
     quote(**verdicts)
     rows = [
-        {"the paper's claim": claim, "verdict": f"**{verdict}**"}
-        for claim, verdict in claims.values()
+        {"the paper's claim": claim, column: f"**{verdict}**"} for claim, verdict in claims.values()
     ]
     display(table(rows, markdown=rows[0]))
     _end_opening("".join(f"\n{claim}: **{verdict}**." for claim, verdict in claims.values()))
@@ -101,23 +137,76 @@ def judge(**claims: tuple[str, str]) -> SimpleNamespace:
 
 
 def has_conclusions() -> bool:
-    """Whether the chapter ran with the book's parameters. If not, it says so."""
-    if _chapter.note:
+    """Whether the book's conclusions can be tested on this execution. If not, it says why."""
+    if not asks_the_books_question():
         display(Markdown(LEFT_OUT))
-    return not _chapter.note
+    elif _chapter.changed and (_chapter.too_few or log.missing):
+        display(Markdown(TOO_FEW))
+    else:
+        return True
+    return False
 
 
-def conclude(summary: str, *conclusions: tuple[Any, str]) -> None:
-    """Each conclusion comes after its check. The summary, which ends the opening, rests on all."""
-    if failed := [text for holds, text in conclusions if not holds]:
-        display(Markdown(f"{UNSUPPORTED} “{_line(failed[0]).split('**')[1]}”"))
-        return
-    display(Markdown("\n".join(f"- {_line(text)}" for _, text in conclusions)))
-    _end_opening(summary)
+def check(*conditions: Any) -> str:
+    """Stands after a sentence of `conclude`. Each condition is true, or holds only true values.
+
+    One that holds no values fails.
+    """
+    for condition in conditions:
+        values = np.array(list(condition) if isinstance(condition, Iterable) else [condition])
+        if values.size and values.dtype != bool:
+            raise TypeError(f"a check takes truth values, not {condition!r}")
+        if not (values.size and values.all()):
+            return _FAILS
+    return ""
+
+
+def needs(has_its_runs: bool) -> str:
+    """Stands in a conclusion that rests on runs which this chapter does not train."""
+    return "" if has_its_runs else _UNTESTED
+
+
+def _failed(conclusion: str) -> list[str]:
+    """Its sentences whose checks fail. Each check covers the sentence that ends at it."""
+    sentences = re.split(rf"(?<=\.) |(?<=\.\*\*) |(?<={_FAILS}) ", conclusion)
+    return [text.replace(_FAILS, "").replace("**", "") for text in sentences if _FAILS in text]
+
+
+def conclude(text: str) -> None:
+    """A summary, which ends the opening and rests on all the checks; then a list of conclusions."""
+    summary, *parts = (_line(part) for part in re.split(r"\n\s*- (?=\*\*)", text))
+    conclusions = [re.sub(f" (?=[{_FAILS}{_UNTESTED}])", "", part) for part in parts]
+    if _chapter.changed:
+        rows = [{"the book's conclusion": _headline(c), "here": _status(c)} for c in conclusions]
+        display(table(rows, markdown=rows[0]))
+    elif failed := [
+        text for each in conclusions for text in _failed(each.replace(_UNTESTED, _FAILS))
+    ]:
+        display(Markdown(f"{UNSUPPORTED} “{failed[0]}”"))
+    else:
+        display(Markdown("\n".join(f"- {conclusion}" for conclusion in conclusions)))
+        _end_opening(summary)
+
+
+def _headline(conclusion: str) -> str:
+    return conclusion.split("**")[1].rstrip(",")
+
+
+def _status(conclusion: str) -> str:
+    if _UNTESTED in conclusion:
+        return "**not tested**: it rests on runs that are not here"
+    if not (failed := _failed(conclusion)):
+        return "**holds**"
+    if failed[0].startswith(_headline(conclusion)):
+        return "**does not hold**"
+    return "**holds in part.** These do not: " + " ".join(f"“{text}”" for text in failed)
 
 
 def start_own_network(namespace: dict[str, Any]) -> None:
     """Turn the parameters of "Your own network" into the plain values that its cells use."""
+    from hyperstrip.geometry.domain import Box  # the other chapters may not need the engine
+    from hyperstrip.geometry.plane import as_points, plane_from
+
     p = read_parameters(namespace)
     _draw_inline()
     if note := note_on(namespace):

@@ -11,7 +11,8 @@ from scipy import stats
 
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments.results import STATISTICS
-from hyperstrip.experiments.statistics import LEVEL, RUNS_NEEDED
+from hyperstrip.experiments.statistics import LEVEL
+from hyperstrip_book.chapter.gaps import Gap, Gaps
 
 NOT_TESTED = "not tested"
 #: Decimal places past these hold only rounding error.
@@ -93,62 +94,48 @@ def _figures(summary: pd.DataFrame, width: int, activation: str) -> dict[str, An
     return {"runs": int(row["runs"])} | {str(k): _format(value, ".4f") for k, value in figures}
 
 
-def interval(row: pd.Series, unit: float = 100) -> str:
-    """A row of `compare`, such as '+6.9 (+5.0 to +8.8)'; by default in points of accuracy."""
-    if pd.isna(row["difference"]):
+def interval(gap: Gap, unit: float = 100) -> str:
+    """Such as '+6.9 (+5.0 to +8.8)'; by default in points of accuracy."""
+    if pd.isna(gap.difference):
         return NOT_TESTED
-    values = unit * row[["difference", "low", "high"]].astype(float)
-    digits = 3 if 0 < round(values.abs().max(), _PLACES) < 0.05 else 1
+    values = unit * np.array([gap.difference, gap.low, gap.high], float)
+    digits = 3 if 0 < round(np.nanmax(abs(values)), _PLACES) < 0.05 else 1
     difference, low, high = (_format(value, f"+.{digits}f") for value in values)
     spread = f"{low} to {high}"
-    if pd.isna(row["low"]):
-        spread = "one seed" if row["runs"] == 1 else "no spread"
+    if pd.isna(gap.low):
+        spread = "one seed" if gap.runs == 1 else "no spread"
     return f"{difference} ({spread})".replace("-", "−")
 
 
-def size(row: pd.Series, unit: float = 100) -> str:
-    """A difference without its sign, for a sentence that says which way it goes."""
-    return _format(abs(unit * float(row["difference"])), ".1f")
-
-
-def ratio(row: pd.Series) -> str:
-    """A row of binary logarithms as a ratio, such as '0.84 (0.70 to 1.01)'."""
-    if pd.isna(row["difference"]):
+def ratio(gap: Gap) -> str:
+    """A gap of binary logarithms as a ratio, such as '0.84 (0.70 to 1.01)'."""
+    if pd.isna(gap.difference):
         return NOT_TESTED
-    mean, low, high = (f"{2 ** row[name]:.2f}" for name in ("difference", "low", "high"))
-    return mean if pd.isna(row["low"]) else f"{mean} ({low} to {high})"
+    mean, low, high = (f"{2**value:.2f}" for value in (gap.difference, gap.low, gap.high))
+    return mean if pd.isna(gap.low) else f"{mean} ({low} to {high})"
 
 
-def span(values: Collection[float], form: str) -> str:
-    return " to ".join(dict.fromkeys(_format(v, form) for v in (min(values), max(values))))
+def span(values: Iterable[float], form: str) -> str:
+    numbers = list(values) or [np.nan]
+    return " to ".join(dict.fromkeys(_format(v, form) for v in (min(numbers), max(numbers))))
 
 
-def row_names(gaps: pd.DataFrame) -> list[str]:
-    """A row of `Results.gaps` is named as 'Cone, width 10'. Others have names already."""
-    return [
-        key if isinstance(key, str) else f"{LABELS[key[1]]}, width {key[0]}" for key in gaps.index
-    ]
+def comparisons(sources: Mapping[str, Gaps], unit: float = 100) -> Table:
+    """Gaps side by side: each difference, its interval and its outcome."""
 
+    def described(gap: Gap) -> str:
+        if pd.isna(gap.difference):
+            return interval(gap)
+        if gap.outcome == "pending":
+            return f"{interval(gap, unit)}, {NOT_TESTED} with {gap.runs:.0f} of {gap.needed} seeds"
+        p = "p < 0.001" if gap.p < 0.001 else f"p = {gap.p:.3f}"
+        within = "; within a point" * (unit == 100 and gap.equivalent)
+        return f"{interval(gap, unit)}, {gap.outcome}, {p}{within}"
 
-def comparisons(sources: Mapping[str, pd.DataFrame], unit: float = 100) -> Table:
-    """The results of `compare`, side by side: each difference, its interval and its outcome."""
-
-    def described(row: pd.Series) -> str:
-        if pd.isna(row["difference"]):
-            return interval(row)
-        if row["outcome"] == "pending":
-            seeds = f"{row['runs']:.0f} of {row.get('needed', RUNS_NEEDED)} seeds"
-            return f"{interval(row, unit)}, {NOT_TESTED} with {seeds}"
-        p = "p < 0.001" if row["p"] < 0.001 else f"p = {row['p']:.3f}"
-        within = "; within a point" * bool(unit == 100 and row.get("equivalent"))
-        return f"{interval(row, unit)}, {row['outcome']}, {p}{within}"
-
-    sources = {name: rows.set_axis(row_names(rows)) for name, rows in sources.items()}
     columns = {
-        name: {label: described(row) for label, row in rows.iterrows()}
-        for name, rows in sources.items()
+        name: {g.label: described(g) for g in gaps.values()} for name, gaps in sources.items()
     }
-    order = list(dict.fromkeys(label for rows in sources.values() for label in rows.index))
+    order = list(dict.fromkeys(label for column in columns.values() for label in column))
     return table(pd.DataFrame(columns, index=order).reset_index(names="comparison"))
 
 
@@ -168,16 +155,16 @@ def mean_interval(values: Iterable[float], form: str = ",.0f") -> str:
     return f"{sample.mean():{form}} ({low:{form}} to {high:{form}})".replace("-", "−")
 
 
-def ratios(judged: pd.DataFrame) -> Table:
-    """The tests of `width_protocol.judge_claims`."""
+def ratios(gaps: Gaps, detectable: Mapping[Any, float]) -> Table:
+    """The tests of `needed_widths.ratio_gaps`."""
     words = {"lower": "fewer", "higher": "more", "pending": NOT_TESTED}
     rows = (
         {
-            "comparison": name,
-            "ratio of widths": ratio(row),
-            "neurons": words.get(row["outcome"], row["outcome"]),
-            "saving that we could detect": row["detectable"],
+            "comparison": gap.label,
+            "ratio of widths": ratio(gap),
+            "neurons": words.get(gap.outcome, gap.outcome),
+            "saving that we could detect": detectable[pair],
         }
-        for name, row in judged.iterrows()
+        for pair, gap in gaps.items()
     )
     return table(rows, {"saving that we could detect": ".0%"})

@@ -1,68 +1,23 @@
-"""The comparisons that the Cone paper's claims are about, and the book's rule for a verdict."""
+"""The book's rule for a verdict."""
 
-import itertools
-import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from operator import attrgetter
-
-import numpy as np
-import pandas as pd
+from collections.abc import Iterable
+from types import SimpleNamespace
 
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
-from hyperstrip.experiments.records import Record
-from hyperstrip.experiments.results import CELL, Results, epochs_to
-from hyperstrip.experiments.statistics import welch_tests
-from hyperstrip_book import declared
+from hyperstrip.models import WIDTHS
+from hyperstrip_book.chapter.gaps import CONES, Gap
 from hyperstrip_book.chapter.tables import NOT_TESTED
 
-CONES = ("cone", "parabolic-cone")
 #: The seeds that it takes to say what is usual, and to say that training does not find something.
 SEEDS_FOR_USUAL, SEEDS_FOR_NEVER = statistics.RUNS_NEEDED, 100
-
-
-def against_relu(summary: pd.DataFrame, below: float = math.inf) -> pd.DataFrame:
-    """As `Results.gaps`, but the claim's comparisons are corrected apart from the others.
-
-    The claim is about the cones, at the widths below this one.
-    """
-    widths, names = (summary.index.get_level_values(level) for level in CELL)
-    claimed, relu = names.isin(CONES) & (widths < below), names == "relu"
-    parts = [statistics.gaps(summary[chosen | relu], "relu") for chosen in (claimed, ~claimed)]
-    return pd.concat([part for part in parts if len(part)] or parts).loc[summary.index[~relu]]
-
-
-def speed_against_relu(results: Results, target: float) -> pd.DataFrame:
-    """The same in epochs to the target. Two rows in which no run gets there are not compared."""
-    summary = results.table(target)
-    gaps, arrived = against_relu(summary), summary["best"] <= results.runs()["epochs"].max()
-    for width, name in gaps.index:
-        if not arrived[width, name] and not arrived.get((width, "relu")):
-            gaps.loc[(width, name), ["difference", "low", "high"]] = np.nan
-            gaps.loc[(width, name), "outcome"] = "pending"
-    return gaps
-
-
-def against_wider_relu(summary: pd.DataFrame, widths: Iterable[int]) -> pd.DataFrame:
-    """Each cone against ReLU at the next width up."""
-    pairs = {
-        f"{narrow} {LABELS[name]}s − {wide} ReLUs": ((narrow, name), (wide, "relu"))
-        for narrow, wide in itertools.pairwise(sorted(widths))
-        for name in CONES
-    }
-    return welch_tests(summary, pairs)
-
-
-def cone_outcomes(gaps: pd.DataFrame) -> pd.Series:
-    """Of the outcomes of `Results.gaps`, those that the paper's claims are about."""
-    return gaps.loc[gaps.index.isin(CONES, level="activation"), "outcome"]
-
-
-def distinct_outcomes(rows: pd.DataFrame) -> pd.Series:
-    """Two rows with one interval are one result, as when a Cone never reaches its peak."""
-    figures = rows[["difference", "low", "high"]].round(9)
-    return rows.loc[~figures.duplicated() | figures["low"].isna(), "outcome"]
+#: Runs that leave the paper's protocol cannot replicate it, so their verdicts get these words.
+FINDINGS = {
+    "replicated": "found in these runs",
+    "partly replicated": "partly found in these runs",
+    "not replicated": "not found in these runs",
+    "not in our setup": "not found in these runs",
+}
 
 
 def verdict(outcomes: Iterable[str], claimed: str = "higher", same_setup: bool = True) -> str:
@@ -80,46 +35,21 @@ def verdict(outcomes: Iterable[str], claimed: str = "higher", same_setup: bool =
     return "not replicated" if same_setup else "not in our setup"
 
 
+def of_gaps(gaps: Iterable[Gap], claimed: str = "higher", same_setup: bool = False) -> str:
+    return verdict((gap.outcome for gap in gaps), claimed, same_setup)
+
+
 def exact_verdict(*checks: object, tested: bool = True) -> str:
     """The same rule for checks that are true or false, with no sampling error to test."""
     return verdict("higher" if check else "lower" for check in checks) if tested else NOT_TESTED
 
 
-def judge(
-    family: declared.Family,
-    records: Iterable[Record],
-    seeds: Sequence[int],
-    measure: Callable[[Record], float] = attrgetter("accuracy"),
-) -> pd.DataFrame:
-    """A seed counts once it has all the runs of a comparison, which is pending until all do."""
-    scores = {record.spec: measure(record) for record in records}
-    differences: dict[str, list[float]] = {label: [] for label in family}
-    for label, contrast in family.items():
-        for seed in seeds:
-            weights = {replace(run, seed=seed): weight for run, weight in contrast.items()}
-            if weights.keys() <= scores.keys():
-                differences[label].append(sum(scores[run] * w for run, w in weights.items()))
-    needed = max(len(seeds), statistics.RUNS_NEEDED)
-    return statistics.paired(differences, declared.MARGIN, needed).assign(needed=needed)
-
-
-def beats_trained_relu(rows: pd.DataFrame, name: str) -> str:
-    """Yes, no or undecided, by the rule of `declared.cifar10_fourth_corner`.
-
-    `rows` are the judged comparisons of its family "well-trained ReLU".
-    """
-    at_each_rate = [
-        rows[rows.index.str.startswith(f"{LABELS[name]} at {rate} ")]
-        for rate in declared.CIFAR10_RATES
-    ]
-    if any((gaps["outcome"] == "pending").any() for gaps in at_each_rate):
-        return NOT_TESTED
-    if any((gaps["outcome"] == "higher").all() for gaps in at_each_rate):
-        return "yes"
-    if all(((gaps["outcome"] == "lower") | gaps["equivalent"]).any() for gaps in at_each_rate):
-        return "no"
-    return "undecided"
-
-
-def epochs_needed(record: Record) -> float:
-    return epochs_to(record, declared.TARGET)
+def scope(p: SimpleNamespace) -> str:
+    """What a claim about the paper's tables must add, to name what ran."""
+    cones = [LABELS[name] for name in CONES if name in p.activations]
+    parts = [f"only {cones[0]}"] if len(cones) == 1 else []
+    if set(p.widths) != set(WIDTHS):
+        parts.append(f"at width {' and '.join(map(str, sorted(p.widths)))}")
+    if p.model:
+        parts.append(f"in `{p.model}`")
+    return f" ({', '.join(parts)})" if parts else ""

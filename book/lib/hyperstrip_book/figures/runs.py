@@ -1,6 +1,7 @@
 """Benchmark runs: their curves, their seeds, and the differences between them."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,13 @@ from matplotlib.axes import Axes
 from hyperstrip.activations import BENCHMARKED, LABELS
 from hyperstrip.experiments.spec import WIDTHS
 from hyperstrip.plotting.style import GREY, INK, PURPLE, colour
-from hyperstrip_book.chapter.tables import NOT_TESTED, row_names
-from hyperstrip_book.declared import FEATURES, GAINS, MARGIN
+from hyperstrip_book.chapter.gaps import Gap, Gaps
+from hyperstrip_book.chapter.tables import NOT_TESTED
 from hyperstrip_book.figures.layout import finish, look, panels
+from hyperstrip_book.studies.gains import GAINS
 from hyperstrip_book.studies.needed_widths import ACTIVATIONS
+from hyperstrip_book.studies.resnet_controls import FEATURES
+from hyperstrip_book.studies.study import MARGIN
 
 _WIDTH_TICKS = (1, 2, 4, 8, 16, 32)
 _LONGEST_LINE = 28
@@ -106,20 +110,20 @@ def plot_gains(results: pd.DataFrame, y: str, label: str) -> None:
 
 
 def plot_intervals(
-    sources: Mapping[str, pd.DataFrame], label: str, unit: float = 100, margin: bool = False
+    sources: Mapping[str, Gaps], label: str, unit: float = 100, margin: bool = False
 ) -> None:
     """A figure of comparisons, from up to three sources. One that passes its test is filled.
 
     By default they are in points of accuracy. `margin` shades what counts as within a point.
     """
-    sources = {source: rows.set_axis(row_names(rows)) for source, rows in sources.items()}
-    names = list(dict.fromkeys(name for rows in sources.values() for name in rows.index))
+    names = list(dict.fromkeys(gap.label for gaps in sources.values() for gap in gaps.values()))
     (ax,) = panels(height=1.2 + max(len(names), 1) * (0.3 + 0.06 * len(sources)))
     looks = iter([(INK, "o"), (PURPLE, "s")])
     tested = set()
-    for turn, (source, rows) in enumerate(sources.items()):
+    for turn, (source, gaps) in enumerate(sources.items()):
         color, marker = _SOURCES.get(source) or next(looks)
-        rows = rows[rows["outcome"] != "pending"]
+        rows = pd.DataFrame(gaps.values(), columns=list(Gap.__dataclass_fields__))
+        rows = rows[rows["outcome"] != "pending"].set_index("label")
         y = np.array([*map(names.index, rows.index)]) + 0.25 * (turn - (len(sources) - 1) / 2)
         faces = np.where(rows["outcome"] == "undecided", "white", color)
         ax.hlines(y, unit * rows["low"], unit * rows["high"], color, linewidth=1.5)
@@ -168,12 +172,12 @@ def plot_widths(runs: pd.DataFrame, is_nonlinear: pd.Series) -> None:
     axes[0].figure.supylabel("test accuracy (%)", size=11)
 
 
-def plot_ratios(logarithms: Mapping[str, pd.Series], judged: pd.DataFrame) -> None:
+def plot_ratios(logarithms: Mapping[Any, pd.Series], gaps: Gaps) -> None:
     """A figure of each table's ratio of widths as a dot, over the interval of their mean."""
     (ax,) = panels(height=1 + 0.42 * len(logarithms))
-    for place, (name, values) in enumerate(logarithms.items()):
+    for place, (pair, values) in enumerate(logarithms.items()):
         ax.scatter(2**values, [place - 0.1] * len(values), 16, color=GREY, alpha=0.7, linewidth=0)
-        mean, low, high = 2 ** judged.loc[name, ["difference", "low", "high"]].astype(float)
+        mean, low, high = np.exp2([gaps[pair].difference, gaps[pair].low, gaps[pair].high])
         ax.hlines(place + 0.18, low, high, INK, linewidth=2)
         ax.scatter(mean, place + 0.18, color=INK, marker="|")
     ax.axvline(1, color=INK, linewidth=0.8, zorder=0)
@@ -181,7 +185,7 @@ def plot_ratios(logarithms: Mapping[str, pd.Series], judged: pd.DataFrame) -> No
     shown = [-1, 1, *(value for values in logarithms.values() for value in values)]
     ax.set_xlim(2 ** (min(shown) - 0.3), 2 ** (max(shown) + 0.3))
     ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}" if x >= 1 else f"1/{1 / x:g}")
-    names = [name.replace(" against", "\nagainst") for name in logarithms]
+    names = [gaps[pair].label.replace(" against", "\nagainst") for pair in logarithms]
     ax.set_yticks(range(len(names)), names, size=9)
     ax.set(ylim=(len(names) - 0.5, -0.8), xlabel="ratio of widths; below 1, the first needs fewer")
     finish()

@@ -1,1 +1,1 @@
-"""One module for each question: what was seen before, its runs, its contrasts and its reading."""
+"""One module for each question: what was seen before, its runs, its contrasts, its reading."""

@@ -1,7 +1,5 @@
 """Do real tables need fewer strips than half-spaces? The protocol, fixed before any of its runs.
 
-It is a second round. The book's page of Deviations says what we had seen of the first.
-
 The training. Each table is split ten times into 60% for training, 20% for validation and 20% for
 the test. Its columns are standardised on the training rows. A network has one hidden layer and no
 dropout. On one split, all networks of a width start from the same Glorot weights and zero biases,
@@ -22,7 +20,7 @@ LARGE_TABLES: a saving there is the strip's only if Cone also needs fewer neuron
 undecided comparison is reported with its `detectable_saving`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +29,8 @@ from statsmodels.stats.power import TTestPower
 
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
-from hyperstrip_book.chapter.verdicts import CONES
+from hyperstrip_book.chapter.gaps import CONES, Gaps, gaps_of
+from hyperstrip_book.studies.study import Study
 
 ACTIVATIONS = ("relu", *CONES, "abs", "identity", "tanh", "sigmoid", "leaky-relu")
 #: The leak is a control that has negative values and no strip.
@@ -149,22 +148,37 @@ def name_of(pair: Pair) -> str:
     return " against ".join(LABELS[name] for name in pair)
 
 
-def judge_claims(
-    runs: pd.DataFrame, claims: dict[str, list[Pair]], complete: bool
-) -> tuple[dict[str, pd.Series], pd.DataFrame]:
-    """Each comparison's `width_ratios`, and its test, with its claim and its detectable saving."""
-    ratios: dict[str, pd.Series] = {}
-    judged = []
-    for claim, pairs in claims.items():
-        by_pair = {pair: width_ratios(runs, pair) for pair in pairs}
-        savings = [detectable_saving(values, len(pairs)) for values in by_pair.values()]
-        judged.append(judge(by_pair, complete).assign(claim=claim, detectable=savings))
-        ratios |= {name_of(pair): values for pair, values in by_pair.items()}
-    return ratios, pd.concat(judged)
-
-
-def judge(by_pair: dict[Pair, Sequence[float]], complete: bool = True) -> pd.DataFrame:
+def claim_gaps(by_pair: Mapping[Pair, Sequence[float]], complete: bool = True) -> Gaps:
     """One claim's comparisons, from each table's own value. They are pending until `complete`."""
     named = {name_of(pair): values for pair, values in by_pair.items()}
     rows = statistics.paired(named, margin=0, needed=statistics.RUNS_NEEDED)
-    return rows if complete else rows.assign(outcome="pending")
+    rows = rows if complete else rows.assign(outcome="pending")
+    return dict(zip(by_pair, gaps_of(rows).values(), strict=True))
+
+
+def ratio_gaps(
+    runs: pd.DataFrame, claims: dict[str, list[Pair]], complete: bool
+) -> tuple[dict[Pair, pd.Series], Gaps, dict[Pair, float]]:
+    """By its pair, each comparison's `width_ratios`, its test, and its `detectable_saving`."""
+    ratios: dict[Pair, pd.Series] = {}
+    gaps: Gaps = {}
+    savings: dict[Pair, float] = {}
+    for pairs in claims.values():
+        ratios |= (by_pair := {pair: width_ratios(runs, pair) for pair in pairs})
+        gaps |= claim_gaps(by_pair, complete)
+        savings |= {pair: detectable_saving(ratios[pair], len(pairs)) for pair in pairs}
+    return ratios, gaps, savings
+
+
+STUDY = Study(
+    "Real tables: 18 of all sizes",
+    """
+    We set a first round aside after reading it, for two faults. Its measure asked only who first
+    reaches an accuracy that both can, and so scored a linear classifier as ReLU's equal. And its
+    rates stopped at 0.1, which many runs chose. It had found no saving over ReLU, and one for Cone
+    over the sigmoid; commit `d260bbe` has it. We then tried four versions of the new measure on its
+    runs, and kept evenly spaced levels, since levels at an activation's own accuracies favour that
+    one. A trial with ten other splits showed a saving of about 14% on the large tables. The second
+    round has fresh splits of the same rows. We found afterwards that its measure is not symmetric.
+    """,
+)

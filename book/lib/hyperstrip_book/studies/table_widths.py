@@ -1,14 +1,9 @@
 """Do real tables need fewer strips than half-spaces? Fixed before any of its runs.
 
-Seen before: two studies of 18 other tables, with EARLIER_TABLES among them. On six of those,
-this measure gave Cone 0.84 times ReLU's neurons. Of FRESH_TABLES we had seen the columns and the
-classes, and that with their codes taken as numbers, 32 ReLUs beat a linear classifier by 3 to 23
-points on all but `sleep`, which was not tried. No cone had been trained on any of them.
-
 The encoding is that of `real_tables`. An unordered category becomes columns of 0 and 1, since
 arbitrary codes would make a table nonlinear by our own doing. That may leave some tables linear.
 
-The training is that of `width_protocol`, with new splits and four times the steps. The nine rates
+The training is that of `needed_widths`, with new splits and four times the steps. The nine rates
 stay as they are, and we report how often the lowest and the highest are chosen. No test accuracy is
 read until the last table has ended.
 
@@ -22,8 +17,8 @@ two one-sided tests of whether the ratio is SMALL, at 5% after Holm's correction
 Cone also needs fewer neurons than the leak. EARLIER_TABLES are shown beside the others, and so is
 the mean without the tables MADE_BY_RULES; neither changes a verdict.
 
-The power. At the spread of those six tables, a primary test finds a saving of 17% four times in
-five if ten tables are nonlinear, and one of 20% if eight are.
+The power. At the spread of six of EARLIER_TABLES, a primary test finds a saving of 17% four times
+in five if ten tables are nonlinear, and one of 20% if eight are.
 """
 
 import math
@@ -33,8 +28,8 @@ import pandas as pd
 
 from hyperstrip.experiments import statistics
 from hyperstrip.support.arrays import Floats
+from hyperstrip_book.chapter.gaps import CONES, Gap, Gaps, gaps_of
 from hyperstrip_book.chapter.tables import NOT_TESTED
-from hyperstrip_book.chapter.verdicts import CONES
 from hyperstrip_book.studies.needed_widths import (
     LARGE_TABLES,
     Pair,
@@ -42,6 +37,7 @@ from hyperstrip_book.studies.needed_widths import (
     name_of,
     nonlinear_gain,
 )
+from hyperstrip_book.studies.study import Study
 
 #: Their rows come from a game, a model of decisions or a field guide, or, we believe, a simulation.
 MADE_BY_RULES = ("krkopt", "connect_4", "nursery", "mushroom", "churn", "magic")
@@ -110,20 +106,33 @@ def ceiling_gaps(runs: pd.DataFrame, pair: Pair) -> pd.Series:
     return pd.Series(gaps, dtype=float)
 
 
-def judge_claim(runs: pd.DataFrame, claim: str) -> pd.DataFrame:
-    """A row for each of the claim's comparisons, pending until every fresh table is done."""
+def claim_gaps(runs: pd.DataFrame, claim: str) -> Gaps:
+    """The claim's comparisons, by their pairs. They are pending until every fresh table is done."""
     gains = nonlinear_gain(runs).reindex(FRESH_TABLES)
     nonlinear = runs[runs["table"].isin(gains.index[gains >= NONLINEAR])]
     ratios = {name_of(pair): log_ratios(nonlinear, pair) for pair in CLAIMS[claim]}
     rows = statistics.paired(ratios, -math.log2(SMALL), statistics.RUNS_NEEDED)
-    return rows.assign(outcome="pending", equivalent=False) if gains.isna().any() else rows
+    rows = rows.assign(outcome="pending", equivalent=False) if gains.isna().any() else rows
+    return dict(zip(CLAIMS[claim], gaps_of(rows).values(), strict=True))
 
 
-def reading(row: pd.Series) -> str:
+def reading(gap: Gap) -> str:
     """How many neurons the first of a pair needs. A ratio that is shown to be small says so."""
-    if row["outcome"] == "pending":
+    if gap.outcome == "pending":
         return NOT_TESTED
-    if row["outcome"] == "undecided":
-        return "about as many" if row["equivalent"] else "undecided"
-    side = "more" if row["outcome"] == "higher" else "fewer"
-    return f"slightly {side}" if row["equivalent"] else side
+    if gap.undecided:
+        return "about as many" if gap.equivalent else "undecided"
+    side = "more" if gap.higher else "fewer"
+    return f"slightly {side}" if gap.equivalent else side
+
+
+STUDY = Study(
+    "Real tables: eleven fresh ones, with a symmetric measure",
+    """
+    Its runs have not all ended, so no chapter reports it yet. We had seen both studies of the 18
+    tables. On six large ones of those, the new measure gave Cone 0.84 times ReLU's neurons. Of the
+    fresh tables we had seen the columns and the classes, and that with their codes taken as
+    numbers, 32 ReLUs beat a linear classifier by 3 to 23 points; `sleep` was not tried. No cone had
+    been trained on any of them.
+    """,
+)

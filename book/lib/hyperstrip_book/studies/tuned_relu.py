@@ -1,9 +1,5 @@
 """Does a cone beat a ReLU that is trained well? Fixed before any of its runs.
 
-Seen before: all 160 runs of CIFAR-10's tables and controls, on seeds 0 to 4. At width 10, a rate of
-1e-3 and no dropout, the cones led by about two points, which those seeds could not confirm. No run
-at width 64 had left the paper's rate, or gone without dropout.
-
 The tuning. At each width, ReLU and both cones try the same FIRST_SETTINGS, on TUNING_SEED, with a
 tenth of the training images held out. A setting's score is its mean validation accuracy over the
 last five epochs. While an activation's best rate is the lowest or the highest that it has tried
@@ -35,16 +31,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-import pandas as pd
 from statsmodels.stats.power import TTestPower
 
-from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
 from hyperstrip.experiments.records import Record, find_records
 from hyperstrip.experiments.spec import RunSpec
+from hyperstrip.support.files import BOOK_DATA
+from hyperstrip_book.chapter.gaps import CONES, Gap
 from hyperstrip_book.chapter.tables import NOT_TESTED
-from hyperstrip_book.chapter.verdicts import CONES
-from hyperstrip_book.declared import Family
+from hyperstrip_book.studies.study import Family, Study, pairs, runs_of
 
 
 class Setting(NamedTuple):
@@ -110,11 +105,8 @@ def families(chosen: Chosen) -> dict[str, Family]:
     runs[10, "leaky-relu"] = _run(10, "leaky-relu", chosen[10, "relu"])
     runs[64, "identity"] = _run(64, "identity", chosen[64, "cone"])
 
-    def gaps(width: int, *pairs: tuple[str, str]) -> Family:
-        return {
-            f"{LABELS[first]} − {LABELS[second]}": {runs[width, first]: 1, runs[width, second]: -1}
-            for first, second in pairs
-        }
+    def gaps(width: int, *layers: tuple[str, str]) -> Family:
+        return pairs(lambda name: runs[width, name], *layers)
 
     against_relu = [(cone, "relu") for cone in CONES]
     return {
@@ -125,17 +117,35 @@ def families(chosen: Chosen) -> dict[str, Family]:
     }
 
 
-def reading(row: pd.Series) -> str:
+def reading(gap: Gap) -> str:
     """One judged comparison in words. A gap that is shown to be under a point says so."""
-    if row["outcome"] == "pending":
+    if gap.outcome == "pending":
         return NOT_TESTED
-    if row["outcome"] == "undecided":
-        return "within a point" if row["equivalent"] else "undecided"
-    side = "better" if row["outcome"] == "higher" else "worse"
-    return f"{side}, by less than a point" if row["equivalent"] else side
+    if gap.undecided:
+        return "within a point" if gap.equivalent else "undecided"
+    side = "better" if gap.higher else "worse"
+    return f"{side}, by less than a point" if gap.equivalent else side
 
 
 def detectable_gap(spread: float) -> float:
     """The gap that a primary test finds four times in five, at this deviation of a seed's gap."""
     level = statistics.LEVEL / len(CONES)
     return spread * TTestPower().solve_power(nobs=len(FRESH_SEEDS), alpha=level, power=0.8)
+
+
+def _runs_so_far() -> list[RunSpec]:
+    """The trials that the stored ones lead to, and once those have all ended, the fresh seeds."""
+    trials, chosen = tuning(BOOK_DATA / "runs")
+    return trials + runs_of(families(chosen).values() if chosen else [], FRESH_SEEDS)
+
+
+STUDY = Study(
+    "CIFAR-10: tuned ReLU against tuned cones",
+    """
+    Its runs have not all ended, so no chapter reports it yet. We fixed it after all 160 runs on
+    seeds 0 to 4. At width 10, a rate of $10^{-3}$ and no dropout, the cones led by about two
+    points, which those seeds could not confirm. No run at width 64 had left the paper's rate, or
+    gone without dropout.
+    """,
+    other_runs=_runs_so_far,
+)

@@ -5,9 +5,6 @@ average pooling, batches of 16 and no dropout. It leaves out that notebook's aug
 the features can be computed once. The notebook divides the images by 255, which these weights do
 not survive, so one number is fitted in its place: the divisor of the normalised images.
 
-Seen by then: all of the ResNet-18's runs, and a linear probe on 500 validation images, which gave
-94%, 89%, 80%, 64% and 36% with the divisors 1, 4.4, 10, 25 and 255. No activation had been tried.
-
 The fit. A trial trains ReLU at width 64 from five seeds, and reads their mean accuracy on a tenth
 of the training set that is held out. The test accuracies in its records play no part. The first
 trial that comes within NEAR_ENOUGH of the paper's mean gives the divisor; `next_divisor` chooses
@@ -20,10 +17,10 @@ deviation is met if an F-test at 5% cannot tell it from the paper's. Neither is 
 number of rows, since a correction would make it easier to meet them. A miss cannot refute the guess
 of a VGG-19, whose weights are others.
 
-The verdicts. The claims are judged as on the ResNet-18, by `verdicts.against_relu` at widths 10 and
-32 and by `verdicts.against_wider_relu`, once with the fitted divisor and once with none.
+The verdicts. The claims are judged as on the ResNet-18, by `gaps.against_relu` at widths 10 and
+32 and by `gaps.against_wider_relu`, once with the fitted divisor and once with none.
 
-The controls, at width 10 and with both divisors, are tested as in `declared`:
+The controls, at width 10 and with both divisors, are tested as in `study`:
 
 strip: it helps if a cone beats the identity, and gains nothing if the identity beats the cone or
 comes within MARGIN of it.
@@ -39,7 +36,8 @@ few epochs: `leads` are read again after FEW_EPOCHS, which make about as many st
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -48,13 +46,15 @@ from scipy import stats
 
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
-from hyperstrip.experiments.records import Record
+from hyperstrip.experiments.records import Record, find_records
 from hyperstrip.experiments.spec import RunSpec, grid
+from hyperstrip.models import IMAGENETTE_RECIPE
+from hyperstrip.support.files import BOOK_DATA
+from hyperstrip_book.chapter.gaps import CONES, cell_label
 from hyperstrip_book.chapter.tables import NOT_TESTED
-from hyperstrip_book.chapter.verdicts import CONES
-from hyperstrip_book.declared import FRESH_SEEDS, MARGIN, Family
+from hyperstrip_book.studies.resnet_controls import FRESH_SEEDS
+from hyperstrip_book.studies.study import MARGIN, Family, Study, lead_less_lead, pairs, run
 
-SETTINGS: dict[str, Any] = {"backbone": "vgg16", "batch_size": 16, "dropout": 0}
 FEW_EPOCHS = 5
 #: The paper's mean for ReLU at width 64, and how near a trial must come.
 GOAL, NEAR_ENOUGH = 0.852, 0.005
@@ -69,11 +69,18 @@ FITTED_ROW = 64, "relu"
 DIVISORS = {"faint": FITTED, "ordinary": 1}
 
 
+def _settings(divisor: float) -> dict[str, Any]:
+    return IMAGENETTE_RECIPE | {"backbone": "vgg16", "image_scale": 1 / divisor}
+
+
 def trial(divisor: float) -> list[RunSpec]:
-    scale = 1 / divisor
-    return grid(
-        "imagenette", ["relu"], [64], image_scale=scale, validation_fraction=0.1, **SETTINGS
-    )
+    return grid("imagenette", ["relu"], [64], validation_fraction=0.1, **_settings(divisor))
+
+
+def held_out_accuracy(divisor: float) -> float:
+    """That of the book's trial."""
+    records = find_records(BOOK_DATA / "runs", trial(divisor))
+    return fmean(record.history[-1]["validation_accuracy"] for record in records)
 
 
 def next_divisor(accuracies: Mapping[float, float]) -> float:
@@ -93,7 +100,7 @@ def next_divisor(accuracies: Mapping[float, float]) -> float:
 
 
 def tables(divisor: float) -> list[RunSpec]:
-    return grid("imagenette", seeds=FRESH_SEEDS, image_scale=1 / divisor, **SETTINGS)
+    return grid("imagenette", seeds=FRESH_SEEDS, **_settings(divisor))
 
 
 def predictions(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
@@ -104,8 +111,8 @@ def predictions(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
     theirs = theirs.dropna().drop(FITTED_ROW, errors="ignore")
     ours = ours.reindex(theirs.index)
     both = pd.concat({"ours": ours, "paper": theirs})
-    pairs = {str(key): (("ours", *key), ("paper", *key)) for key in theirs.index}
-    rows = statistics.welch_tests(both, pairs).set_axis(theirs.index)
+    compared = {cell_label(key): (("ours", *key), ("paper", *key)) for key in theirs.index}
+    rows = statistics.welch_tests(both, compared).reset_index(names="label").set_axis(theirs.index)
     untested = rows["outcome"] == "pending"
     near = rows["difference"].abs() <= MARGIN
     far = (rows["low"] > MARGIN) | (rows["high"] < -MARGIN)
@@ -124,29 +131,45 @@ def early_accuracy(record: Record) -> float:
     return record.history[:FEW_EPOCHS][-1]["test_accuracy"]
 
 
-def controls(divisor: float) -> dict[str, Family]:
-    def run(name: str, **options: float) -> RunSpec:
-        return RunSpec("imagenette", name, 10, 0, options, image_scale=1 / divisor, **SETTINGS)
-
-    relu, cone, identity = run("relu"), run("cone"), run("identity")
-    causes = {
-        "Identity": identity,
-        "Leaky ReLU, slope 0.3": run("leaky-relu", slope=0.3),
-        "2 × ReLU": run("relu", gain=2),
-    }
-    leads = {LABELS[name]: {run(name): 1, relu: -1} for name in CONES}
-    dropped = {
-        label: {replace(spec, dropout=0.5): sign for spec, sign in lead.items()}
-        for label, lead in leads.items()
-    }
+def _controls(divisor: float) -> dict[str, Family]:
+    layer = partial(run, "imagenette", **_settings(divisor))
+    causes = ("identity", "steep-leak", "doubled-relu")
     return {
-        "leads": {f"{label} − ReLU": lead for label, lead in leads.items()},
-        "strip": {f"{LABELS[name]} − Identity": {run(name): 1, identity: -1} for name in CONES},
-        "causes": {f"{label} − ReLU": {spec: 1, relu: -1} for label, spec in causes.items()}
-        | {f"Cone − {label}": {cone: 1, spec: -1} for label, spec in causes.items()},
+        "leads": pairs(layer, *((name, "relu") for name in CONES)),
+        "strip": pairs(layer, *((name, "identity") for name in CONES)),
+        "causes": pairs(layer, *((c, "relu") for c in causes), *(("cone", c) for c in causes)),
         "dropout": {
-            f"{label}'s lead with dropout − without": dropped[label]
-            | {spec: -sign for spec, sign in lead.items()}
-            for label, lead in leads.items()
+            (name, "dropout"): lead_less_lead(
+                f"{LABELS[name]}'s lead with dropout − without",
+                name,
+                partial(layer, dropout=0.5),
+                layer,
+            )
+            for name in CONES
         },
     }
+
+
+def _trials_and_tables() -> list[RunSpec]:
+    return [
+        spec for runs in (*map(trial, TRIALS), *map(tables, DIVISORS.values())) for spec in runs
+    ]
+
+
+STUDY = Study(
+    "Imagenette: Tables 5 to 7 on the VGG-16, and their controls",
+    """
+    We fixed it after all of the ResNet's runs, and before any activation ran on the VGG. We had
+    seen a linear probe on 500 validation images, which scored 94%, 89%, 80%, 64% and 36% with the
+    images divided by 1, 4.4, 10, 25 and 255. That gave the fit its first guess. Three things came
+    after the runs: the control that guesses one mean for every row, the share of ReLU's inputs
+    that are negative, and the reading of the runs with dropout after five epochs.
+    """,
+    {
+        (kind, question): family
+        for kind, divisor in DIVISORS.items()
+        for question, family in _controls(divisor).items()
+    },
+    FRESH_SEEDS,
+    _trials_and_tables,
+)
