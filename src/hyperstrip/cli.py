@@ -4,6 +4,7 @@ import argparse
 import io
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 
 from hyperstrip.commands import INTERRUPTED, exit_on_interrupt
@@ -31,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     arguments = parser.parse_args(argv)
+    warnings.formatwarning = lambda message, *_, **__: f"hyperstrip: warning: {message}\n"
     try:
         arguments.run(arguments)
     except (HyperstripError, OSError) as error:

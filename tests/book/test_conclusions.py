@@ -4,11 +4,13 @@ import ast
 import json
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from chapters import CHAPTERS, ROOT, printed, read, run
 from matplotlib import pyplot as plt
 
@@ -99,7 +101,12 @@ def test_a_reader_whose_cones_mostly_pass_their_peak_is_told_so(tmp_path):
     text = printed(run("why_cone_wins", tmp_path, runs_dir="."))
     assert "These do not: “With ten neurons, only 95% of Cone's pre-activations pass" in text
     assert text.count("| **holds** |") == 4
-    assert re.search(r"\| cifar10/cone._width=10 \| 5 \| (\S+) \| \1 \| agrees \|", text)
+    assert re.search(r"\| cifar10/cone._width=10 \| 5 \| (\S+) \| \1 \| \1 \| agrees \|", text)
+
+
+class Spoiler(np.random.Generator):
+    #: Of the truth values in one trial, this share becomes true.
+    share = 0.5
 
 
 def spoilt(value, random):
@@ -121,15 +128,17 @@ def spoilt(value, random):
         return {key: spoilt(each, random) for key, each in value.items()}
     if type(value) in (list, tuple):
         return type(value)(spoilt(each, random) for each in value)
+    if isinstance(value, torch.Tensor) and value.dtype == torch.bool:
+        return torch.from_numpy(spoilt(value.numpy(), random))
     if hasattr(value, "history"):
         return replace(value, history=spoilt(value.history, random))
     if not isinstance(value, np.ndarray | np.generic | int | float):
         return value
     array = np.asarray(value)
     if array.dtype == bool:
-        return random.random(array.shape) < random.choice([0, 0.5, 1])
+        return random.random(array.shape) < random.share
     if array.dtype.kind not in "if":
-        return random.permutation(array) if array.ndim else value
+        return np.where(random.random(array.shape) < random.share / 4, "other", array)
     scaled = array * random.choice([-1, 0, 0.01, 3, 1000]) * random.lognormal(size=array.shape)
     return (scaled + random.choice([0, 1])).astype(array.dtype)[()]
 
@@ -146,17 +155,17 @@ def test_spoilt_data_fail_each_conclusion(name, tmp_path, monkeypatch):
     plt.close("all")
     results, failed = [], set()
     names["check"] = lambda *conditions: results.append(check(*conditions)) or ""
-    sound, random = dict(names), np.random.default_rng(0)
+    sound, random = dict(names), Spoiler(np.random.PCG64(0))
     used = sorted({"solved"}.union(re.findall(r"\w+", cell)) & sound.keys())
-    for _ in range(150):
+    conclusions = template(cell)[0].split(" - **")[1:]
+    owners = [number for number, text in enumerate(conclusions) for _ in range(text.count("✓"))]
+    for _ in range(300):
+        random.share = random.choice([0, 0.5, 1])
         names |= sound | {key: spoilt(sound[key], random) for key in used if random.random() < 0.3}
         results.clear()
-        try:
+        with suppress(Exception):  # a cell may also fail on such data, before any check
             exec(cell, names)
-        except (KeyError, IndexError, ValueError, TypeError):  # a cell may also refuse such data
-            continue
-        failed |= {place for place, mark in enumerate(results) if mark}
-    counts = [part.count("✓") for part in template(cell)[0].split(" - **")[1:]]
-    print(f"{name}: {len(failed)} of {sum(counts)} checks failed at least once")
-    for start, count in zip(np.cumsum([0, *counts]), counts, strict=False):
-        assert failed & set(range(start, start + count)), f"check {start} and the next never fail"
+        failed |= {owner for owner, mark in zip(owners, results, strict=False) if mark}
+        if len(failed) == len(conclusions):
+            break
+    assert [text for number, text in enumerate(conclusions) if number not in failed] == []

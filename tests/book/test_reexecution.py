@@ -138,7 +138,7 @@ def test_the_chapters_build_takes_the_place_of_our_stand_in(name, tmp_path, data
     [({}, "does not hold runs of mine:build"), ({"retrain": True}, "must return logits of shape")],
 )
 def test_a_model_that_cannot_give_the_tables_is_refused(settings, message, tmp_path):
-    source = "from torch.nn import Sequential\ndef build(activation, width): return Sequential()"
+    source = "from torch.nn import Linear\ndef build(activation, width): return Linear(32, width)"
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(PapermillExecutionError, match=message):
         run("cifar10", tmp_path, model="mine:build", data_dir="none", **settings)
@@ -149,6 +149,13 @@ def test_runs_outside_the_papers_protocol_give_findings_and_no_verdicts(tmp_path
     assert quoted(notebook)["accurate"] == "found in these runs"
     assert "(only Cone, at width 10)" in printed(notebook) and "replicated" not in printed(notebook)
     assert "These runs are from: book" in printed(notebook)
+
+
+def test_the_papers_gaps_keep_their_tests_beside_fewer_of_ours(tmp_path):
+    text = printed(run("cifar10", tmp_path, widths="32,64", activations="relu,cone"))
+    row = re.compile(r"\| 32 Cones − 64 ReLUs \|[^|]+\|([^|]+)\|")
+    assert row.findall(text) == row.findall(printed(read(CHAPTERS["cifar10"]))) != []
+    assert "a gap passes more easily" in text
 
 
 def test_the_words_for_the_images_follow_their_scale(tmp_path):

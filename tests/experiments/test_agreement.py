@@ -54,6 +54,11 @@ def test_each_row_gets_one_of_four_outcomes():
     assert found == ["identical", "agrees", "differs", agreement.NO_SUCH_RUNS]
 
 
+def test_an_identical_run_stands_beside_the_same_number():
+    (row,) = agreement.outcomes(agreement.rows_of(rerun("cone", 1, [2]))).to_dict("records")
+    assert row["yours"] == row["the book's, same seeds"] != row["the book's, all seeds"]
+
+
 @pytest.mark.parametrize("epochs", [1, 5, 30])
 @pytest.mark.parametrize("seeds", [[0], range(5)])
 def test_a_wrong_learning_rate_differs(epochs, seeds):
@@ -77,7 +82,8 @@ def test_honest_reruns_on_other_seeds_rarely_differ(book, epoch, yours):
     found = []
     for seeds in itertools.islice(itertools.cycle(enough), 400):
         drawn = random.permutation(seeds).tolist()
-        found.append(agreement._p_value(Row(drawn[:yours], drawn[yours:][:5], False), True) < 0.05)
+        sides = (dict(enumerate(side)) for side in (drawn[:yours], drawn[yours:][:5]))
+        found.append(agreement._p_value(Row(*sides, False), True) < 0.05)
     assert len(enough) > 30 and np.mean(found) < 0.07
 
 

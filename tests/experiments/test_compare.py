@@ -282,3 +282,25 @@ def test_without_training_missing_runs_are_pending():
     assert results.table()["runs"].tolist() == [1, 0] and len(results.runs()) == 1
     assert results.gaps()["outcome"].tolist() == ["pending"]
     assert len(list(Path("runs").glob("*/*.json"))) == 1
+
+
+def test_a_model_that_ends_in_a_softmax_is_refused():
+    def build(activation, width):
+        return nn.Sequential(nn.Linear(13, width), activation(), nn.Linear(width, 3), nn.Softmax(1))
+
+    with pytest.raises(hs.HyperstripError, match="returns probabilities"):
+        compare(model=build)
+
+
+def test_a_model_that_ignores_its_width_fills_only_one_row():
+    def build(activation, width):
+        return nn.Sequential(nn.LazyLinear(8), activation(), nn.Linear(8, 3))
+
+    assert len(compare(model=build).records) == 1
+    with pytest.raises(hs.HyperstripError, match="same network at the widths 10 and 32"):
+        compare(model=build, widths=[10, 32])
+
+
+def test_an_error_names_the_shape_that_the_model_was_given():
+    with pytest.raises(hs.HyperstripError, match=r"batch of shape \(4, 3, 32, 32\)"):
+        compare(data="cifar10", model=lambda activation, width: nn.Linear(width, 10))

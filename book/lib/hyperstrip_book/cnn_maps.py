@@ -265,14 +265,15 @@ class CnnResults:
         result = store.fetch(f"results/cnn/{name}", self.p, read, compute, "for these weights")
         if store.own_folder(self.p) and (count := _count(result)):
             path = BOOK_DATA / "results/cnn" / name
-            books = _count(read(path) or {}) if path.exists() else []
+            books = _count(read(path) or {}) if path.exists() else {}
             log.others[name.removesuffix(".json")] = Row(count, books, count == books)
         return result
 
 
-def _count(result: Result) -> list[int]:
-    """A plane's segments of boundary, or a line's creases."""
-    return [int(np.sum(result[key])) for key in ("segments", "creases") if key in result]
+def _count(result: Result) -> dict[int, float]:
+    """A plane's segments of boundary, or a line's creases, for the network of seed 0."""
+    counts = result.get("segments", result.get("creases"))
+    return {} if counts is None else {0: np.sum(counts)}
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments import hardware, origins
 from hyperstrip.experiments.agreement import Row
 from hyperstrip.experiments.own.code import UserCode
+from hyperstrip.experiments.own.trials import check_widths
 from hyperstrip.experiments.records import Record, find_records, read_record
 from hyperstrip.experiments.results import Results
 from hyperstrip.experiments.spec import RunSpec
@@ -127,6 +129,7 @@ def your_network(dataset: str, p: SimpleNamespace) -> nn.Module:
     """`p.model`, with the last of the activations and the least of the widths."""
     spec = RunSpec(dataset, p.activations[-1], min(p.widths), 0, model=p.model)
     code = UserCode.of([spec])
+    check_widths(code, [spec, replace(spec, width=2 * spec.width)])
     return code.own_model(spec, lambda: code.activation(spec.activation, {}))
 
 
@@ -171,11 +174,12 @@ def load_networks(
 
 
 def _beside(yours: Ensemble, path: Path, seeds: range, data: ToyData) -> Row:
+    accuracies = dict(zip(seeds, yours.accuracy(data), strict=True))
     books = trained.load_ensemble(path) if path.exists() else None
     if not books or books.recipe != yours.recipe:
-        return Row(yours.accuracy(data).tolist(), [], False)
+        return Row(accuracies, {}, False)
     identical = all(map(torch.equal, yours.weights, books.part(seeds.start, seeds.stop).weights))
-    return Row(yours.accuracy(data).tolist(), books.accuracy(data).tolist(), identical)
+    return Row(accuracies, dict(enumerate(books.accuracy(data))), identical)
 
 
 def load_first_network(

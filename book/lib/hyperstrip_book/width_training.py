@@ -160,5 +160,5 @@ def _compare(*sides: pd.DataFrame) -> None:
         side.pivot_table("test_accuracy", ["table", "activation"], "split") for side in sides
     )
     for key, splits in yours.iterrows():
-        theirs = books.loc[key].tolist() if key in books.index else []
-        log.others[", ".join(key)] = Row(splits.tolist(), theirs, splits.tolist() == theirs)
+        theirs = books.loc[key].to_dict() if key in books.index else {}
+        log.others[", ".join(key)] = Row(splits.to_dict(), theirs, splits.to_dict() == theirs)

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,10 @@ _LEAST_SPREAD = 0.001
 
 
 class Row(NamedTuple):
-    """The accuracies of one setting: one for each seed."""
+    """The accuracies of one setting, by their seeds."""
 
-    yours: Sequence[float]
-    books: Sequence[float]
+    yours: Mapping[int, float]
+    books: Mapping[int, float]
     #: Whether each of yours repeats the book's run of its seed, in every digit.
     identical: bool
 
@@ -39,8 +40,8 @@ def rows_of(records: Iterable[Record]) -> dict[str, Row]:
     for spec, yours in by_setting.items():
         books = {r.spec.seed: r.history[: spec.epochs] for r in _books_runs(spec)}
         rows[f"{spec.folder}/{spec.name.replace('_seed=0', '')}"] = Row(
-            [record.accuracy for record in yours],
-            [history[-1]["test_accuracy"] for history in books.values()],
+            {record.spec.seed: record.accuracy for record in yours},
+            {seed: history[-1]["test_accuracy"] for seed, history in books.items()},
             all(record.history == books.get(record.spec.seed) for record in yours),
         )
     return rows
@@ -58,11 +59,8 @@ def outcomes(rows: Mapping[str, Row], each_run: bool = True) -> pd.DataFrame:
 
     :param each_run: also test each run alone. That needs seeds which scatter about one value.
     """
-    frame = pd.DataFrame(
-        [(len(r.yours), np.mean(r.yours), np.mean(r.books or np.nan)) for r in rows.values()],
-        list(rows),
-        ["runs", "yours", "the book's"],
-    )
+    columns = ["runs", "yours", "the book's, same seeds", "the book's, all seeds"]
+    frame = pd.DataFrame(map(_means, rows.values()), list(rows), columns)
     tested = {name: row for name, row in rows.items() if row.books and not row.identical}
     p = statistics.holm(pd.Series([_p_value(row, each_run) for row in tested.values()]))
     found = {name: "identical" for name, row in rows.items() if row.identical}
@@ -70,12 +68,18 @@ def outcomes(rows: Mapping[str, Row], each_run: bool = True) -> pd.DataFrame:
     return frame.assign(outcome=[found.get(name, NO_SUCH_RUNS) for name in rows])
 
 
+def _means(row: Row) -> tuple[float, ...]:
+    same_seeds = [row.books.get(seed, np.nan) for seed in row.yours]
+    sides = row.yours.values(), same_seeds, row.books.values() or [np.nan]
+    return len(row.yours), *map(fmean, sides)
+
+
 def _p_value(row: Row, each_run: bool) -> float:
     """Student's test of the two means, and of the run that lies farthest from the book's.
 
     One spoilt run widens the spread that its mean is judged by, so the first alone would miss it.
     """
-    yours, books = np.array(row.yours), np.array(row.books)
+    yours, books = (np.array(list(side.values())) for side in (row.yours, row.books))
     p_values = [_student(yours, books)]
     if each_run and len(yours) > 1:
         p_values.append(len(yours) * min(_student(run[None], books) for run in yours))

@@ -23,7 +23,7 @@ from hyperstrip.experiments.own.claims import check_records, claiming, refuse_ch
 from hyperstrip.experiments.own.code import UserCode
 from hyperstrip.experiments.own.fingerprints import Fingerprints
 from hyperstrip.experiments.own.shipping import pack, try_kinds
-from hyperstrip.experiments.own.trials import try_out
+from hyperstrip.experiments.own.trials import try_all
 from hyperstrip.experiments.records import (
     Checkpoint,
     Record,
@@ -100,7 +100,7 @@ def sweep(
                 task = try_kinds, builder, kinds, setup.device
                 found = workers.submit(workers.names()[0], *task).result()
             else:
-                found = [try_out(user_code, kind, setup.device) for kind in kinds]
+                found = try_all(user_code, kinds, setup.device)
             prints = dict(zip(kinds, found, strict=True))
             now = {key: value for each in found for key, value in each.items()}
             if owed:

@@ -1,6 +1,7 @@
 """python -m hyperstrip_book.build.execution NOTEBOOK...: execute chapters in place."""
 
 import json
+import os
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -69,6 +70,9 @@ def _strip_timings(cell: Any) -> None:
 
 if __name__ == "__main__":
     paths = [Path(argument) for argument in sys.argv[1:]]
-    with ProcessPoolExecutor(min(cpu_count(), 4)) as pool:
+    jobs = min(cpu_count(), 4)
+    # Torch's threads spin while they wait, so more of them than cores slow every chapter down.
+    os.environ.setdefault("OMP_NUM_THREADS", str(cpu_count() // jobs))
+    with ProcessPoolExecutor(jobs) as pool:
         for path, _ in zip(paths, pool.map(execute_chapter, paths), strict=True):
             print(f"executed {path}", flush=True)

@@ -119,3 +119,8 @@ def distinct(gaps: Iterable[Gap]) -> list[Gap]:
         interval = round(gap.low, 9), round(gap.high, 9)
         found.setdefault(gap.label if math.isnan(gap.low) else interval, gap)
     return list(found.values())
+
+
+def shown_beside(papers: Gaps, ours: Gaps) -> Gaps:
+    """Those of the paper's gaps that we have too. They keep the tests of its whole tables."""
+    return {key: gap for key, gap in papers.items() if key in ours and ours[key].label == gap.label}

@@ -12,7 +12,7 @@ from typing import Any
 from hyperstrip.activations import canonical_name
 from hyperstrip.errors import HyperstripError
 from hyperstrip.experiments.hardware import existing_device
-from hyperstrip.experiments.spec import BACKBONES
+from hyperstrip.experiments.spec import BACKBONES, SEEDS
 from hyperstrip.support import parsing
 from hyperstrip_book.studies.needed_widths import TABLES
 
@@ -40,6 +40,12 @@ def _up_to(most: int) -> Converter:
 
 def _widths(value: Any, name: str) -> list[int]:
     return [_up_to(4096)(width, name) for width in parsing.wholes(value, name)]
+
+
+def _fresh_seeds(value: Any, name: str) -> list[int]:
+    if min(seeds := parsing.wholes(value, name)) in SEEDS:
+        raise HyperstripError(f"{name} must be 5 or more, since seeds 0 to 4 chose what they test")
+    return seeds
 
 
 def _path(value: Any, name: str) -> Path:
@@ -70,7 +76,7 @@ PARAMETERS: dict[str, tuple[Converter, str]] = {
     "jobs": (_up_to(256), "runs at a time, each in a process of its own"),
     "widths": (_widths, "numbers of neurons"),
     "seeds": (parsing.wholes, "the seeds of the benchmark runs"),
-    "fresh_seeds": (parsing.wholes, "the seeds that confirm Imagenette's controls"),
+    "fresh_seeds": (_fresh_seeds, "the seeds that confirm Imagenette's controls"),
     "epochs": (parsing.count, "epochs of each benchmark run"),
     "learning_rate": (parsing.positive, "Adam's, in each benchmark run"),
     "dropout": (parsing.share, "the share of the dense layer that training switches off"),

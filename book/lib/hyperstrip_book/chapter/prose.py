@@ -32,9 +32,14 @@ from hyperstrip_book.chapter.yours import log
 from hyperstrip_book.figures import use_style
 
 LEFT_OUT = "*The book's conclusions are left out, since these parameters ask another question.*"
-TOO_FEW = "*The book's conclusions are not tested, since this has fewer runs than they rest on.*"
+TOO_FEW = (
+    "*The book's conclusions are not tested, since they rest on more runs than are here. With as "
+    "many seeds as the book has, `-p retrain True` trains those that are missing.*"
+)
 #: `make book` fails on this. A reader who edits the parameters by hand only sees it.
 UNSUPPORTED = "*The book's conclusions are left out, since this run does not support one:*"
+_OTHER_FAMILY = """These tests are corrected for the comparisons on this page. With fewer of those
+than the book has, a gap passes more easily."""
 #: What `check` and `needs` leave in a text. They are letters for private use.
 _FAILS, _UNTESTED = "\ue000", "\ue001"
 
@@ -53,8 +58,10 @@ def start(namespace: dict[str, Any]) -> SimpleNamespace:
     _chapter.too_few = changed.get("trials", math.inf) < book.get("trials", 0) or any(
         len(changed[name]) < len(book[name]) for name in changed.keys() & {"seeds", "fresh_seeds"}
     )
-    _chapter.protocol = all(getattr(p, name, value) == value for name, value in PAPER.items()) and (
-        not hasattr(p, "learning_rate") or set(p.widths) <= set(WIDTHS)
+    _chapter.has_tables = hasattr(p, "learning_rate")  # of the paper, which these settings train
+    _chapter.protocol = not _chapter.has_tables or (
+        (p.epochs, p.learning_rate) == (PAPER["epochs"], PAPER["learning_rate"])
+        and set(p.widths) <= set(WIDTHS)
     )
     _chapter.note, _chapter.box = note_on(namespace), DisplayHandle()
     _chapter.box.display(Markdown(_chapter.note))
@@ -132,6 +139,8 @@ def judge(**claims: tuple[str, str]) -> SimpleNamespace:
         {"the paper's claim": claim, column: f"**{verdict}**"} for claim, verdict in claims.values()
     ]
     display(table(rows, markdown=rows[0]))
+    if _chapter.changed.keys() & {"widths", "activations"} and _chapter.has_tables:
+        say(_OTHER_FAMILY)
     _end_opening("".join(f"\n{claim}: **{verdict}**." for claim, verdict in claims.values()))
     return SimpleNamespace(**verdicts)
 

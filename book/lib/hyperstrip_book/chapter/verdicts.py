@@ -50,6 +50,8 @@ def scope(p: SimpleNamespace) -> str:
     parts = [f"only {cones[0]}"] if len(cones) == 1 else []
     if set(p.widths) != set(WIDTHS):
         parts.append(f"at width {' and '.join(map(str, sorted(p.widths)))}")
+    if getattr(p, "backbone", "vgg16") != "vgg16":
+        parts.append(f"on `{p.backbone}`")
     if p.model:
         parts.append(f"in `{p.model}`")
     return f" ({', '.join(parts)})" if parts else ""

@@ -13,7 +13,7 @@ from hyperstrip_book.chapter import tables
 
 _METHOD = """
 Each row's mean test accuracy stands beside the book's, at the same epoch; for a map, its count of
-segments or creases does. *Identical* means that every stored digit repeats.
+segments or creases does. *Identical* means that every stored digit of the same seeds repeats.
 *Agrees* means that [our test](../verdicts.md#your-runs-beside-the-books)
 cannot tell the row from the book's seeds, and *differs* that it can.
 """
@@ -48,6 +48,6 @@ def beside_the_books() -> tables.Table | None:
     rows = pd.concat(part for part in (runs, others) if len(part)).reset_index(names="setting")
     counts = (f"**{outcome}**: {n}" for outcome, n in rows["outcome"].value_counts().items())
     shown = rows.sort_values("outcome", key=lambda outcomes: outcomes != "differs", kind="stable")
-    table = tables.table(shown, {"yours": ",.6g", "the book's": ",.6g"})
+    table = tables.table(shown, dict.fromkeys(rows.select_dtypes(float), ",.6g"))
     summary = f"Of {len(rows)} rows, {'; '.join(counts)}."
     return tables.Table(f"## Your runs beside the book's\n\n{summary}\n{_METHOD}\n{table}")

@@ -136,7 +136,11 @@ def plot_intervals(
     if margin:
         ax.axvspan(-unit * MARGIN, unit * MARGIN, color=GREY, alpha=0.15, label="within a point")
     ax.axvline(0, color=INK, linewidth=0.8)
-    ax.set_yticks(range(len(names)), [_broken(name) for name in names])
+    ticks = {name: _broken(name) for name in names}
+    for source, gaps in sources.items():
+        for gap in (g for g in gaps.values() if g.outcome == "pending" and g.label in tested):
+            ticks[gap.label] += f"\n({source}: {NOT_TESTED})"
+    ax.set_yticks(range(len(names)), list(ticks.values()))
     ax.set(ylim=(max(len(names), 1) - 0.5, -0.5), xlabel=label)
     ax.grid(axis="x")
     finish()

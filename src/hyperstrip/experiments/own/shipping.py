@@ -4,7 +4,7 @@ import io
 import pickle
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import cloudpickle
 from hyperstrip.experiments import hardware, seeding
 from hyperstrip.experiments.own.code import UserCode, blaming
 from hyperstrip.experiments.own.fingerprints import Fingerprints
-from hyperstrip.experiments.own.trials import try_out
+from hyperstrip.experiments.own.trials import try_all
 from hyperstrip.experiments.spec import RunSpec
 
 
@@ -77,8 +77,7 @@ def unpacked(user_code: UserCode | bytes) -> UserCode:
 
 
 def try_kinds(
-    user_code: UserCode | bytes, kinds: Iterable[RunSpec], device: str
+    user_code: UserCode | bytes, kinds: Sequence[RunSpec], device: str
 ) -> list[Fingerprints]:
     hardware.find_device(device)
-    user_code = unpacked(user_code)
-    return [try_out(user_code, kind, device) for kind in kinds]
+    return try_all(unpacked(user_code), kinds, device)

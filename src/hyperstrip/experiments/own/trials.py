@@ -4,7 +4,7 @@ import copy
 import functools
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,6 +26,12 @@ from hyperstrip.experiments.spec import RunSpec, is_own
 _PYTHON = platform.python_version().rpartition(".")[0]
 #: Earlier releases misread the instructions of Python 3.13 and later, so those digests are unused.
 _METHOD = "references" if sys.version_info < (3, 13) else "references 2"
+
+
+def try_all(user_code: UserCode, kinds: Sequence[RunSpec], device: str) -> list[Fingerprints]:
+    found = [try_out(user_code, kind, device) for kind in kinds]
+    check_widths(user_code, kinds)
+    return found
 
 
 def try_out(user_code: UserCode, spec: RunSpec, device: str) -> Fingerprints:
@@ -139,6 +145,22 @@ def _try_activation(
     return found
 
 
+def check_widths(user_code: UserCode, specs: Iterable[RunSpec]) -> None:
+    """A model that ignores its width would fill a table's rows with one network."""
+    first_widths: dict[str, int] = {}
+    sizes = {(spec.model, spec.width): spec for spec in specs if spec.model}
+    for spec in sizes.values() if len(sizes) > 1 else ():
+        with _afresh("test"):
+            model = user_code.own_model(spec, nn.Tanh)
+        shapes = [weight.shape for weight in model.parameters() if not nn.parameter.is_lazy(weight)]
+        built = f"{spec.model} {model} {shapes} {fingerprints.of_settings(model)}"
+        if (other := first_widths.setdefault(built, spec.width)) != spec.width:
+            raise HyperstripError(
+                f"the model {spec.model} is the same network at the widths {other} and "
+                f"{spec.width}. Its argument width must set the size of a layer."
+            )
+
+
 def _check_apart(first: nn.Module, second: nn.Module, what: str) -> None:
     ours = {id(weight) for weight in first.parameters() if weight.requires_grad}
     ours |= set(map(id, first.buffers()))
@@ -163,13 +185,19 @@ def _try_model(user_code: UserCode, spec: RunSpec, inputs: Tensor) -> None:
     for batch in (
         [inputs, inputs[:1]] if spec.batch_size == 1 or size % spec.batch_size == 1 else [inputs]
     ):
-        with blaming(f"on a batch of shape {tuple(batch.shape)}, {what} with {spec.activation}"):
+        shape = (user_code.tasks[spec.dataset].prepare()(batch) if spec.model else batch).shape
+        with blaming(f"on a batch of shape {tuple(shape)}, {what} with {spec.activation}"):
             logits = model.train()(batch.clone())
             if not isinstance(logits, Tensor) or logits.shape != (len(batch), classes):
                 given = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
                 raise HyperstripError(
                     f"{what} must return logits of shape {len(batch), classes}, one for each input "
                     f"and class, not {given}"
+                )
+            if logits.min() > 0 and (logits.sum(1) - 1).abs().max() < 1e-5:
+                raise HyperstripError(
+                    f"{what} returns probabilities, and training would take their softmax again. "
+                    "Leave its last softmax out, so that it returns logits."
                 )
             loss = functional.cross_entropy(logits, batch.new_zeros(len(batch), dtype=torch.int64))
             loss.backward()
