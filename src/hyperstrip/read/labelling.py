@@ -26,7 +26,7 @@ def _inputs_of(model: nn.Module) -> Inputs | None:
 
 
 def columns_of(model: nn.Module) -> tuple[str, ...] | None:
-    return inputs.columns if (inputs := _inputs_of(model)) else None
+    return getattr(_inputs_of(model), "columns", None)
 
 
 def check_scale(model: nn.Module, frame: Frame) -> None:

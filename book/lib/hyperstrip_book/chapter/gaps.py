@@ -12,6 +12,7 @@ from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
 from hyperstrip.experiments.results import CELL, Results
 
+NOT_TESTED = "not tested"
 CONES = ("cone", "parabolic-cone")
 
 
@@ -50,6 +51,15 @@ class Gap:
     def epochs(self) -> str:
         """Likewise, for a gap in epochs."""
         return f"{round(abs(self.difference), 10):.1f}"
+
+    def in_words(self, higher: str, lower: str, small: str, slightly: str) -> str:
+        """Its outcome in a study's words. A gap that is shown to be small says so."""
+        if self.outcome == "pending":
+            return NOT_TESTED
+        if self.undecided:
+            return small if self.equivalent else "undecided"
+        side = higher if self.higher else lower
+        return slightly.format(side) if self.equivalent else side
 
 
 Gaps = dict[Any, Gap]

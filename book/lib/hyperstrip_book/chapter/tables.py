@@ -12,9 +12,8 @@ from scipy import stats
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments.results import STATISTICS
 from hyperstrip.experiments.statistics import LEVEL
-from hyperstrip_book.chapter.gaps import Gap, Gaps
+from hyperstrip_book.chapter.gaps import NOT_TESTED, Gap, Gaps
 
-NOT_TESTED = "not tested"
 #: Decimal places past these hold only rounding error.
 _PLACES = 10
 
@@ -157,12 +156,11 @@ def mean_interval(values: Iterable[float], form: str = ",.0f") -> str:
 
 def ratios(gaps: Gaps, detectable: Mapping[Any, float]) -> Table:
     """The tests of `needed_widths.ratio_gaps`."""
-    words = {"lower": "fewer", "higher": "more", "pending": NOT_TESTED}
     rows = (
         {
             "comparison": gap.label,
             "ratio of widths": ratio(gap),
-            "neurons": words.get(gap.outcome, gap.outcome),
+            "neurons": gap.in_words("more", "fewer", "as many", "{}"),
             "saving that we could detect": detectable[pair],
         }
         for pair, gap in gaps.items()

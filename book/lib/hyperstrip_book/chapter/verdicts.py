@@ -6,8 +6,7 @@ from types import SimpleNamespace
 from hyperstrip.activations import LABELS
 from hyperstrip.experiments import statistics
 from hyperstrip.models import WIDTHS
-from hyperstrip_book.chapter.gaps import CONES, Gap
-from hyperstrip_book.chapter.tables import NOT_TESTED
+from hyperstrip_book.chapter.gaps import CONES, NOT_TESTED, Gap
 
 #: The seeds that it takes to say what is usual, and to say that training does not find something.
 SEEDS_FOR_USUAL, SEEDS_FOR_NEVER = statistics.RUNS_NEEDED, 100

@@ -11,8 +11,7 @@ from matplotlib.axes import Axes
 from hyperstrip.activations import BENCHMARKED, LABELS
 from hyperstrip.experiments.spec import WIDTHS
 from hyperstrip.plotting.style import GREY, INK, PURPLE, colour
-from hyperstrip_book.chapter.gaps import Gap, Gaps
-from hyperstrip_book.chapter.tables import NOT_TESTED
+from hyperstrip_book.chapter.gaps import NOT_TESTED, Gap, Gaps
 from hyperstrip_book.figures.layout import finish, look, panels
 from hyperstrip_book.studies.gains import GAINS
 from hyperstrip_book.studies.needed_widths import ACTIVATIONS

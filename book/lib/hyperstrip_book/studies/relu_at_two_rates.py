@@ -11,8 +11,7 @@ beats the cone, or comes within MARGIN of it.
 from functools import partial
 
 from hyperstrip.activations import LABELS
-from hyperstrip_book.chapter.gaps import CONES, Gaps
-from hyperstrip_book.chapter.tables import NOT_TESTED
+from hyperstrip_book.chapter.gaps import CONES, NOT_TESTED, Gaps
 from hyperstrip_book.studies.cifar10_controls import bare
 from hyperstrip_book.studies.study import Study, less, pairs
 

@@ -29,7 +29,6 @@ import pandas as pd
 from hyperstrip.experiments import statistics
 from hyperstrip.support.arrays import Floats
 from hyperstrip_book.chapter.gaps import CONES, Gap, Gaps, gaps_of
-from hyperstrip_book.chapter.tables import NOT_TESTED
 from hyperstrip_book.studies.needed_widths import (
     LARGE_TABLES,
     Pair,
@@ -117,13 +116,8 @@ def claim_gaps(runs: pd.DataFrame, claim: str) -> Gaps:
 
 
 def reading(gap: Gap) -> str:
-    """How many neurons the first of a pair needs. A ratio that is shown to be small says so."""
-    if gap.outcome == "pending":
-        return NOT_TESTED
-    if gap.undecided:
-        return "about as many" if gap.equivalent else "undecided"
-    side = "more" if gap.higher else "fewer"
-    return f"slightly {side}" if gap.equivalent else side
+    """How many neurons the first of a pair needs."""
+    return gap.in_words("more", "fewer", "about as many", "slightly {}")
 
 
 STUDY = Study(

@@ -38,7 +38,6 @@ from hyperstrip.experiments.records import Record, find_records
 from hyperstrip.experiments.spec import RunSpec
 from hyperstrip.support.files import BOOK_DATA
 from hyperstrip_book.chapter.gaps import CONES, Gap
-from hyperstrip_book.chapter.tables import NOT_TESTED
 from hyperstrip_book.studies.study import Family, Study, pairs, runs_of
 
 
@@ -118,13 +117,7 @@ def families(chosen: Chosen) -> dict[str, Family]:
 
 
 def reading(gap: Gap) -> str:
-    """One judged comparison in words. A gap that is shown to be under a point says so."""
-    if gap.outcome == "pending":
-        return NOT_TESTED
-    if gap.undecided:
-        return "within a point" if gap.equivalent else "undecided"
-    side = "better" if gap.higher else "worse"
-    return f"{side}, by less than a point" if gap.equivalent else side
+    return gap.in_words("better", "worse", "within a point", "{}, by less than a point")
 
 
 def detectable_gap(spread: float) -> float:

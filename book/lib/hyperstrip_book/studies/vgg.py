@@ -50,8 +50,7 @@ from hyperstrip.experiments.records import Record, find_records
 from hyperstrip.experiments.spec import RunSpec, grid
 from hyperstrip.models import IMAGENETTE_RECIPE
 from hyperstrip.support.files import BOOK_DATA
-from hyperstrip_book.chapter.gaps import CONES, cell_label
-from hyperstrip_book.chapter.tables import NOT_TESTED
+from hyperstrip_book.chapter.gaps import CONES, NOT_TESTED, cell_label
 from hyperstrip_book.studies.resnet_controls import FRESH_SEEDS
 from hyperstrip_book.studies.study import MARGIN, Family, Study, lead_less_lead, pairs, run
 
