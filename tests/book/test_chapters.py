@@ -144,7 +144,7 @@ def test_retraining_xor_from_another_folder_supports_the_claim(tmp_path):
     notebook = run("xor", tmp_path, retrain="true", trials="8")
     assert quoted(notebook)["xor"] == "replicated"
     assert list(tmp_path.glob("runs/networks/xor/cone_*"))
-    rows = re.findall(r"\| xor/(\S+) .+ (\w+) \|", printed(notebook))
+    rows = re.findall(r"\| xor/(\S+) (?:\| \S+ ){4}\| (\w+) \|", printed(notebook))
     assert len(rows) == 30 and {outcome for _, outcome in rows} <= {"identical", "agrees"}
     assert prose.TOO_FEW in printed(notebook)
 

@@ -5,8 +5,12 @@ import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
+from hyperstrip.experiments.records import record_path
+from hyperstrip.experiments.spec import RunSpec
+from hyperstrip.support.files import write_atomically
 from hyperstrip_book import figures, studies
-from hyperstrip_book.build import plans
+from hyperstrip_book.build import owed, plans
+from hyperstrip_book.real_tables import SUMS
 from hyperstrip_book.studies import (
     cifar10_causes,
     cifar10_controls,
@@ -50,3 +54,21 @@ def test_contributings_study_reaches_the_plan_and_its_cell_runs(tmp_path, monkey
     names = {"four_neurons": studies.four_neurons, "figures": figures}
     exec(cell, names := names | {"p": SimpleNamespace(runs_dir=None, retrain=False)})
     assert names["found"]["cone", "identity"].outcome == "pending"
+
+
+def test_the_owed_runs_are_trained_until_the_plans_ask_for_no_more(tmp_path, monkeypatch):
+    stages = [[RunSpec("cifar10", "relu", 10, seed)] for seed in (50, 51)]
+    trained, tables = [], []
+
+    def sweep(specs, runs_dir, **where):
+        trained.extend(specs)
+        for spec in specs:
+            write_atomically(record_path(runs_dir, spec), b"")
+
+    monkeypatch.setattr(owed, "BOOK_DATA", tmp_path)
+    monkeypatch.setattr(owed, "sweep", sweep)
+    monkeypatch.setattr(owed, "load_widths", lambda p, protocol: tables.extend(p.datasets))
+    monkeypatch.setattr(plans, "book_plan", lambda _: sum(stages[: len(trained) + 1], []))
+    monkeypatch.setattr(plans, "write_plans", lambda: None)
+    owed.train_owed(None, "cpu", 1, False)
+    assert [spec.seed for spec in trained] == [50, 51] and len(set(tables) & SUMS.keys()) == 18

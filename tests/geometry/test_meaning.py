@@ -24,7 +24,7 @@ from torch import nn
 
 import hyperstrip as hs
 from hyperstrip.cli import main
-from hyperstrip.models import Labels
+from hyperstrip.data.ends import Labels
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 RANDOM = np.random.default_rng(0)

@@ -17,7 +17,7 @@ from stored_files import reopened
 from torch import nn
 
 import hyperstrip as hs
-from hyperstrip.models import Inputs, Labels
+from hyperstrip.data.ends import Inputs, Labels
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 READ, BOX = ["age", "dose", "weight"], ((-2, 2), (-2, 2))
