@@ -35,6 +35,10 @@ class Sliced(nn.Module):
         return self.network(x[:, 1:])
 
 
+def named_inputs(columns):
+    return Inputs(torch.zeros(len(columns)), any_size=False, columns=columns)
+
+
 def fitted(*steps, table=TABLE):
     return make_pipeline(*steps, LogisticRegression()).fit(table, ILL)
 
@@ -56,12 +60,14 @@ MODELS = {
     "imputed first": lambda _: fitted(SimpleImputer(), keeping([1, 2, 3])),
     "a module": lambda _: Sliced(),
     "an ONNX file": exported,
-    "named, and sliced": lambda _: nn.Sequential(Inputs(tuple(TABLE), 1), Sliced()),
+    "named, and sliced": lambda _: nn.Sequential(named_inputs(tuple(TABLE)), Sliced()),
 }
 #: They refuse to map a plane or a line that moves in a column which they do not know.
 STRANGERS = {
     "never fitted on": lambda _: fitted(StandardScaler(), table=TABLE[READ]),
-    "the library's": lambda _: nn.Sequential(Inputs(tuple(READ[::-1]), 1), NETWORK, Labels(None)),
+    "the library's": lambda _: nn.Sequential(
+        named_inputs(tuple(READ[::-1])), NETWORK, Labels(None)
+    ),
 }
 PLANES = {
     "of features": lambda a, b, c: hs.Plane.of_features(a, "age", "dose"),
