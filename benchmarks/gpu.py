@@ -110,13 +110,14 @@ def main() -> None:
     tries = json.loads(log.read_bytes()) if log.exists() else {}
     todo = {n: c for n, c in steps(asked) if not any(t["exit"] == 0 for t in tries.get(n, ()))}
     try:
-        for name, command in todo.items():
+        # A step that was stopped or has failed must not keep the untried ones waiting.
+        for name in sorted(todo, key=lambda name: len(tries.get(name, ()))):
             if (started := time.monotonic()) >= deadline:
                 sys.exit(f"the time was up before {name}; the same command goes on from there")
             this_try = {"exit": None, "seconds": None}  # as it stays if the step is killed
             tries.setdefault(name, []).append(this_try)
             log.write_text(json.dumps(tries, indent=1))
-            this_try["exit"] = run(command, deadline - started)
+            this_try["exit"] = run(todo[name], deadline - started)
             this_try["seconds"] = round(time.monotonic() - started, 1)
             log.write_text(json.dumps(tries, indent=1))
             print(name, this_try, flush=True)
