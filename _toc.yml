@@ -4,31 +4,37 @@ parts:
   - caption: At a glance
     chapters:
       - file: book/verdicts
-  - caption: Cone activations
+  - caption: The Cone paper, replicated
     chapters:
       - file: book/cone/activations
       - file: book/cone/xor
       - file: book/cone/two_strips
       - file: book/cone/cifar10
       - file: book/cone/imagenette
+  - caption: Why, and whether to try it
+    chapters:
       - file: book/cone/why_cone_wins
-      - file: book/cone/imagenette_controls
-      - file: book/cone/larger_derivatives
-      - file: book/cone/fewer_strips
       - file: book/cone/when_to_try_cone
-      - file: book/cone/your_own_activation
-  - caption: SkelEx and BoundEx
+      - file: book/cone/fewer_strips
+  - caption: The SkelEx paper, replicated
     chapters:
       - file: book/skelex/skeletons
       - file: book/skelex/regions
       - file: book/skelex/decision_boundaries
-      - file: book/skelex/smallest_skeleton
       - file: book/skelex/scaling
-      - file: book/skelex/beyond_the_plane
-  - caption: The two together
+  - caption: SkelEx, taken further
     chapters:
-      - file: book/together/cone_skeletons
+      - file: book/skelex/smallest_skeleton
+      - file: book/skelex/beyond_the_plane
       - file: book/together/cnn_maps
+  - caption: Further evidence on cones
+    chapters:
+      - file: book/cone/imagenette_controls
+      - file: book/cone/larger_derivatives
+      - file: book/together/cone_skeletons
+  - caption: Use the library
+    chapters:
+      - file: book/cone/your_own_activation
       - file: book/together/your_own_network
   - caption: Reference
     chapters:

@@ -2,6 +2,7 @@
 
 | in the file | on the site |
 | Markdown that a cell tagged `prose` displays | ordinary text; the opening box moves to the top |
+| that cell's code | left out, or folded below if it is tagged `hide-input` |
 | a cell tagged `caption` | the numbered caption, and the alt text, of the figure before it |
 | a cell tagged `hide-cell` | numbers, folded away |
 | `> **Title.** text` | an admonition |
@@ -24,9 +25,10 @@ from sphinx.errors import SphinxError
 
 _VERDICTS = {
     *("replicated", "partly replicated", "not replicated"),
-    *("not in our setup", "inconclusive", "not tested"),
+    *("not replicated in our setup", "inconclusive", "not tested"),
 }
-_FOLDED = {"code_prompt_show": "Show the numbers", "code_prompt_hide": "Hide the numbers"}
+#: What a folded cell with this tag holds.
+_FOLDED = {"hide-cell": "the numbers", "parameters": "the settings", "opening": "the imports"}
 
 
 def _text_of(cell: Any) -> str:
@@ -79,6 +81,9 @@ def _dress(app: Sphinx, name: str, source: list[str]) -> None:
     notebook, cells = nbformat.reads(source[0], 4), []
     for cell in notebook.cells:
         tags = cell.metadata.get("tags", [])
+        for held in (_FOLDED[tag] for tag in tags if tag in _FOLDED):
+            prompts = {"code_prompt_show": f"Show {held}", "code_prompt_hide": f"Hide {held}"}
+            cell.metadata.mystnb = prompts | cell.metadata.get("mystnb", {})
         if "caption" in tags:
             _add_caption(cells[-1], _text_of(cell).strip().strip("*"), page)
         elif "opening" in tags:
@@ -89,11 +94,11 @@ def _dress(app: Sphinx, name: str, source: list[str]) -> None:
             cells.append(_prose(f"```{{widget}} {cell.metadata.widget}\n```"))
         elif "prose" in tags or cell.cell_type == "markdown":
             cells.append(_prose(_text_of(cell)))
-            if cell.cell_type == "code":  # it may quote something for the front page
+            if "hide-input" in tags:
+                cells.append(nbformat.from_dict(cell | {"outputs": []}))
+            elif cell.cell_type == "code":  # it may quote something for the front page
                 cells.append(nbformat.from_dict(cell | {"metadata": {"tags": ["remove-cell"]}}))
         else:
-            if "hide-cell" in tags:
-                cell.metadata.mystnb = _FOLDED | cell.metadata.get("mystnb", {})
             cells.append(cell)
     notebook.cells = cells
     source[0] = nbformat.writes(notebook)

@@ -4,6 +4,7 @@ import numpy as np
 import shapely
 from bokeh.layouts import column
 from bokeh.models import (
+    Button,
     Column,
     ColumnDataSource,
     CustomJS,
@@ -35,6 +36,10 @@ _HOVER = """
 const [tile] = cb_data.index.indices
 const touching = document.documentElement.dataset.pointer == "touch"
 if (tile != null && !touching) tiles.selected.indices = [tile]
+"""
+_NEXT = """
+const [tile = -1] = tiles.selected.indices
+tiles.selected.indices = [(tile + 1) % tiles.data.map.length]
 """
 _SHOW = """
 const [tile] = tiles.selected.indices
@@ -91,8 +96,10 @@ def build() -> Column:
     hover = CustomJS(args=shared, code=_HOVER)
     plot.add_tools(HoverTool(tooltips=None, callback=hover))
     tiles.selected.js_on_change("indices", CustomJS(args=shared, code=_SHOW))
+    onward = Button(label="next tile")
+    onward.js_on_click(CustomJS(args=shared, code=_NEXT))
     title = Div(text=_TITLE, sizing_mode="stretch_width")
-    return column(title, choice, plot, readout, sizing_mode="stretch_width")
+    return column(title, choice, plot, onward, readout, sizing_mode="stretch_width")
 
 
 def draw_still(still: Figure) -> None:

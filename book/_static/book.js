@@ -49,11 +49,33 @@ addEventListener("load", () => window.MathJax?.startup?.promise?.then(fitTables)
   }
 }
 
+// When a phone is turned, the text reflows and tables become cards. The reader's place stays at the top.
+{
+  const blocks = all("article :is(h1, h2, h3, p, li, tbody tr, pre, img)")
+  const TOP = 60 // under the page's header
+  let width = innerWidth, place, share
+  const note = () => {
+    if (innerWidth != width) return
+    const reaches = (block) => block.getBoundingClientRect().bottom > TOP
+    place = scrollY > 0 && blocks.find((block) => reaches(block) && !block.closest("details:not([open])"))
+    const { top, height } = place ? place.getBoundingClientRect() : {}
+    share = Math.max(0, (TOP - top) / height)
+  }
+  addEventListener("scroll", note, { passive: true })
+  addEventListener("resize", () => {
+    if (place && innerWidth != width) {
+      const { top, height } = place.getBoundingClientRect()
+      scrollBy({ top: top + share * height - TOP, behavior: "instant" })
+    }
+    width = innerWidth
+  })
+}
+
 for (const event of ["pointerdown", "pointerover", "pointermove"]) {
   addEventListener(event, ({ pointerType }) => (document.documentElement.dataset.pointer = pointerType), true)
 }
 
-// A figure opens at its full size, to be panned. A tap, its button or Escape closes it.
+// A figure opens at its full size, to be panned. A tap, its button, Escape or Back closes it.
 const make = (tag, properties) => Object.assign(document.createElement(tag), properties)
 for (const image of all("article img:not(.widget-still)")) {
   const enlarge = (event) => {
@@ -61,7 +83,11 @@ for (const image of all("article img:not(.widget-still)")) {
     const dialog = make("dialog", { className: "enlarged", ariaLabel: "Enlarged figure", tabIndex: 0 })
     dialog.append(make("button", { textContent: "Close" }), make("img", { src: image.src, alt: image.alt }))
     dialog.addEventListener("click", () => dialog.close())
-    dialog.addEventListener("close", () => dialog.remove())
+    dialog.addEventListener("close", () => {
+      dialog.remove()
+      if (history.state?.enlarged) history.back()
+    })
+    history.pushState({ enlarged: true }, "")
     // The theme takes Escape for its own dialogs, and the arrows for turning pages.
     dialog.addEventListener("keydown", (event) => {
       event.stopPropagation()
@@ -74,6 +100,8 @@ for (const image of all("article img:not(.widget-still)")) {
   image.addEventListener("click", enlarge)
   image.addEventListener("keydown", (event) => event.key == "Enter" && enlarge(event))
 }
+
+addEventListener("popstate", () => document.querySelector("dialog.enlarged")?.close())
 
 for (const link of all(".page-toc a")) {
   link.addEventListener("click", () => link.closest("dialog")?.close())

@@ -1,17 +1,20 @@
 // Ranks the sections in passages.js. The whole phrase counts most, and most of all in a heading.
 {
   const query = (new URLSearchParams(location.search).get("q") ?? "").trim()
-  const words = query.replace(/["“”]/g, " ").split(/\s+/).filter(Boolean)
+  // Quotes, a full stop and a call's brackets are not part of a word, and the API's names begin with hs.
+  const plain = query.replace(/["“”]|\.(?=\s|$)|\(\)/g, " ").replace(/\bhyperstrip\./gi, "hs.")
+  const words = plain.split(/\s+/).filter(Boolean)
   // The pages have curly apostrophes, and a name such as CIFAR-10 is often typed without its hyphen.
   const escaped = words.map((word) =>
     word
       .replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&")
+      .replace(/(?<=\p{L}{3}[^s\P{L}])s$/iu, "") // a plural finds its singular
       .replace(/['’]/g, "['’]")
       .replace(/(?<=\p{L})-?(?=\d)/gu, "[- ]?"),
   )
   // A word may go on, as a plural does, but a number may not.
   const pattern = (parts) =>
-    new RegExp(`(?<![\\p{L}\\d])${parts.join("s?[-\\s]+")}(?!\\.?\\d)\\p{L}*`, "giu")
+    new RegExp(`(?<![\\p{L}\\d])${parts.join("s?[-.\\s]+")}(?!\\.?\\d)\\p{L}*`, "giu")
   const phrase = pattern(escaped)
   const count = (regex, text) => (text.match(regex) ?? []).length
   const onPage = {}

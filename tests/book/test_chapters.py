@@ -51,22 +51,26 @@ def test_the_stored_records_open_and_are_the_books_whole_plan(dataset):
 
 def test_the_readmes_numbers_are_the_chapters():
     findings = (ROOT / "README.md").read_text().split("## Findings")[1].split("##")[0]
-    tables, controls = (quoted(read(CHAPTERS[name])) for name in ("cifar10", "when_to_try_cone"))
-    vgg = quoted(read(CHAPTERS["imagenette"]))
-    expected = [tables["cone"], vgg["cone"], vgg["papers_cone"]]
-    expected += [controls["bare"], controls["parabolic_bare"]]
-    expected += [controls["cone_at_best"], controls["parabolic_at_best"]]
-    assert re.findall(r"\d+\.\d", findings) == expected
+    tables, why, when, vgg = (
+        quoted(read(CHAPTERS[name]))
+        for name in ("cifar10", "why_cone_wins", "when_to_try_cone", "imagenette")
+    )
+    expected = [tables["cone"], why["past"], when["lift"], when["cone_at_best"]]
+    expected += [vgg["cone"], vgg["papers_cone"]]
+    assert re.findall(r"(?<= )\d+(?:\.\d|%)?", findings) == expected
+    assert len(re.findall(r"\S*\w\S*", findings)) <= 170
 
 
-def test_the_page_of_verdicts_has_every_chapters_verdicts():
+def test_each_verdict_has_a_row_or_its_chapter_is_named_under_the_rows():
     page = (ROOT / "book/verdicts.md").read_text()
-    listed = set(re.findall(r"\| \*\*{glue:text}`\w+/(\w+)\.ipynb::(\w+):s`", page))
-    verdict = re.compile(r"(partly |not )?replicated|not in our setup|inconclusive|not tested")
-    quotes = {name: quoted(read(path)).items() for name, path in CHAPTERS.items()}
-    assert listed == {
-        (n, key) for n in quotes for key, text in quotes[n] if verdict.fullmatch(text)
-    }
+    listed = re.findall(r"\| \*\*{glue:text}`\w+/(\w+)\.ipynb::(\w+):s`", page)
+    further = re.findall(r"(\w+)\.ipynb#", re.sub(r"(?m)^\|.*", "", page))
+    verdict = re.compile(r"(partly |not )?replicated( in our setup)?|inconclusive|not tested")
+    quotes = {name: quoted(read(CHAPTERS[name])).items() for name in CHAPTERS.keys() - further}
+    given = [
+        (name, key) for name in quotes for key, text in quotes[name] if verdict.fullmatch(text)
+    ]
+    assert sorted(listed) == sorted(given) and len(listed) <= 28
 
 
 SNIPPETS = re.findall(r"```(\w+)\n(.+?)```", (ROOT / "README.md").read_text(), re.S)
@@ -109,6 +113,8 @@ def test_each_section_of_your_own_network_gives_its_output_when_copied(
     capsys, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(plt, "show", lambda: plt.close("all"))
+    plt.close("all")
     sections = []
     for cell in read(CHAPTERS["your_own_network"]).cells:
         sections += [[]] if "\n## " in cell.source else []
@@ -119,6 +125,7 @@ def test_each_section_of_your_own_network_gives_its_output_when_copied(
         source = "\n".join(cell.source for cell in cells)
         assert not re.search(r"hyperstrip[._]|from hyperstrip|IPython", source)
         exec(source, {})
+        assert not plt.get_fignums(), "a script would end without showing this figure"
         assert capsys.readouterr().out == "".join(
             o.get("text", "") for c in cells for o in c.outputs
         )
@@ -153,7 +160,7 @@ def test_retraining_a_table_chapter_uses_only_the_new_runs(tmp_path, data_dir):
     settings = {"widths": "10", "seeds": "[0, 1]", "epochs": 2, "data_dir": str(data_dir)}
     notebook = run("imagenette", tmp_path, retrain=True, **settings)
     assert "faint: 8 of 8 runs" in printed(notebook)
-    assert quoted(notebook)["ordinary"] == "not tested" and "resnet" not in quoted(notebook)
+    assert quoted(notebook)["accurate"] == "not tested"
     assert "## Your runs beside the book's" in printed(notebook) and "ours," not in printed(
         notebook
     ).replace("yours,", "")

@@ -1,11 +1,13 @@
 """Each sentence of a conclusion has its own check, which fails if its data are spoilt."""
 
 import ast
+import itertools
 import json
 import re
 import shutil
 from contextlib import suppress
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -27,10 +29,10 @@ CONCLUDING = {
 }
 
 
-def template(source):
+def template(source, function="prose.conclude"):
     """The text of the conclusions, with ✓ for each check; and those checks."""
     calls = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
-    (text,) = (call.args[0] for call in calls if ast.unparse(call.func) == "prose.conclude")
+    (text,) = (call.args[0] for call in calls if ast.unparse(call.func) == function)
     checks = [call for call in calls if ast.unparse(call.func) == "check"]
     parts = (
         part.value if isinstance(part, ast.Constant) else "✓" if part.value in checks else "0"
@@ -49,6 +51,18 @@ def test_each_headline_has_a_check_and_no_result_is_found_by_its_place(name):
     assert not re.search(
         r"\.iloc\[|\.filter\(|\.startswith\(| − ", CONCLUDING[name].split('f"""')[0]
     )
+
+
+@pytest.mark.parametrize("name", CONCLUDING)
+def test_a_result_is_one_checked_sentence_under_its_heading(name):
+    cells = read(CHAPTERS[name]).cells
+    pairs = [(a, b) for a, b in itertools.pairwise(cells) if "prose.result(" in b.source]
+    assert pairs
+    for before, cell in pairs:
+        assert before.source.splitlines()[-1].startswith("##"), cell.source
+        text, _ = template(cell.source, "prose.result")
+        assert re.fullmatch(r"([^.]|\.\d)+\.( ✓)+", text), text
+        assert printed(SimpleNamespace(cells=[cell])).startswith("**")
 
 
 @pytest.mark.parametrize("nothing", [[], pd.Series(dtype=bool), iter(()), np.array([], bool)])
@@ -77,6 +91,17 @@ def test_the_sentence_that_fails_is_named_and_withholds_the_books_conclusions(sa
     assert said == [f"{prose.UNSUPPORTED} “It is 0.5 points, and so small.”"]
 
 
+@pytest.mark.parametrize(
+    ("changed", "instead"),
+    [({}, f"{prose.UNSUPPORTED} “It leads.”"), ({"retrain": True}, prose.OTHER_RESULT)],
+)
+def test_a_result_that_fails_its_check_is_never_stated(changed, instead, said, monkeypatch):
+    monkeypatch.setattr(prose._chapter, "changed", changed)
+    for holds in (True, False):
+        prose.result(f"It leads. {check(holds)}")
+    assert said == ["**It leads.**", instead]
+
+
 def test_on_a_readers_runs_each_conclusion_says_whether_it_holds(said, monkeypatch):
     monkeypatch.setattr(prose._chapter, "changed", {"retrain": True})
     prose.conclude(f"""Summary.
@@ -99,7 +124,8 @@ def test_a_reader_whose_cones_mostly_pass_their_peak_is_told_so(tmp_path):
         record["history"][-1]["above_1"] = 0.95
         path.write_text(json.dumps(record))
     text = printed(run("why_cone_wins", tmp_path, runs_dir="."))
-    assert "These do not: “With ten neurons, only 95% of Cone's pre-activations pass" in text
+    assert "These do not: “Only 95% of Cone's inputs pass" in text
+    assert text.count(prose.OTHER_RESULT) == 1
     assert text.count("| **holds** |") == 4
     assert re.search(r"\| cifar10/cone._width=10 \| 5 \| (\S+) \| \1 \| \1 \| agrees \|", text)
 

@@ -20,11 +20,11 @@ OTHERS = {
     "xor": ({"trials": 1}, ["xor"]),
     "two_strips": ({"trials": 1, "first_seed": 3}, ["four_needed"]),
     "cifar10": ({"runs_dir": "."}, ["accurate", "faster", "fewer"]),
-    "imagenette": ({"widths": 10, "seeds": 5}, ["faint", "ordinary", "faint_fewer"]),
+    "imagenette": ({"widths": 10, "seeds": 5}, ["accurate", "fewer"]),
     "why_cone_wins": ({"seeds": 0}, ["by_the_strip"]),
-    "imagenette_controls": ({"seeds": 0, "fresh_seeds": 5}, ["small_verdict"]),
+    "imagenette_controls": ({"seeds": 0, "fresh_seeds": 5}, ["resnet"]),
     "when_to_try_cone": ({"seeds": 0, "fresh_seeds": 5}, []),
-    "larger_derivatives": ({"seeds": 0}, ["on_cifar", "derivatives"]),
+    "larger_derivatives": ({"seeds": 0}, ["derivatives"]),
     "fewer_strips": ({"datasets": "Ann-Thyroid"}, ["fewer", "sigmoids"]),
     "skeletons": ({"seed": 7}, []),
     "regions": ({"trials": 1, "first_seed": 5}, ["equal", "parallel"]),
@@ -58,7 +58,7 @@ def check(name, notebook, parameters):
     assert sum(note in text for note in instead) == ("## What to conclude" in book)
     for conclusion in re.findall(r"- \*\*.+?\*\*", printed(read(CHAPTERS[name]))):
         assert conclusion not in text
-    assert not re.search(r"\bnan\b|\{glue", text)
+    assert prose.UNSUPPORTED not in text and not re.search(r"\bnan\b|\{glue", text)
 
 
 @pytest.mark.parametrize("name", OTHERS)
@@ -87,7 +87,7 @@ def test_the_changelogs_step_gives_the_resnets_tables_at_once(tmp_path):
     step = re.search(r"`(-p backbone resnet18 .+?)`", (ROOT / "CHANGELOG.md").read_text())[1]
     notebook = run("imagenette", tmp_path, **dict(re.findall(r"-p (\S+) (\S+)", step)))
     assert "scaled: 60 of 60 runs" in printed(notebook) and not list(tmp_path.glob("runs"))
-    assert quoted(notebook)["ordinary"] == quoted(read(CHAPTERS["imagenette"]))["resnet"]
+    assert "| … with ordinary images | **inconclusive** |" in printed(notebook)
 
 
 def test_a_short_run_draws_what_it_has_and_names_nothing_else():
@@ -161,7 +161,7 @@ def test_the_papers_gaps_keep_their_tests_beside_fewer_of_ours(tmp_path):
 def test_the_words_for_the_images_follow_their_scale(tmp_path):
     notebook = run("imagenette", tmp_path, image_scale=1, widths=10)
     assert "faint" not in printed(notebook).lower() and "13.5" not in printed(notebook)
-    assert quoted(notebook).keys() == {"ordinary", "ordinary_fewer"}
+    assert re.findall(r"\| … (.+?) \|", printed(notebook)) == ["with ordinary images"] * 2
 
 
 def test_the_shells_env_is_not_taken_for_a_folder():

@@ -5,6 +5,7 @@ import shutil
 
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 from chapters import ROOT
 from playwright.sync_api import expect, sync_playwright
 
@@ -90,10 +91,37 @@ def test_verdicts_have_a_colour_and_a_word(visit):
         "all => all.map(e => [e.innerText, getComputedStyle(e).background])"
     )
     colours = dict(pairs)
-    assert len(pairs) > 30
-    assert (
-        len({colours[word] for word in ("replicated", "partly replicated", "not replicated")}) == 3
-    )
+    assert len(pairs) > 20
+    words = ("replicated", "partly replicated", "not replicated in our setup")
+    assert len({colours[word] for word in words}) == 3
+
+
+def soup(path):
+    return BeautifulSoup((SITE / "book" / path).read_bytes(), "html.parser")
+
+
+def test_the_front_page_is_short():
+    article = soup("intro.html").article
+    article.select_one(".toctree-wrapper").decompose()
+    assert len(re.findall(r"\S*\w\S*", article.get_text())) <= 550
+
+
+def test_each_verdict_links_to_a_section_that_states_its_numbers():
+    def numbers(text):
+        return set(re.findall(r"(?<![-\w])\d+(?:[.,]\d+)*%?", text))
+
+    for row in soup("verdicts.html").select("section[id$=-paper] tbody tr"):
+        page, anchor = row.a["href"].split("#")
+        opening = soup(page).find(id=anchor).p.get_text()
+        assert numbers(row.select("td")[2].get_text()) <= numbers(opening), opening
+
+
+@pytest.mark.parametrize("name", ["cone/imagenette", "skelex/regions"])
+def test_a_chapters_settings_are_folded(visit, name):
+    page = visit(f"book/{name}.html")
+    expect(page.get_by_text("The settings of")).to_be_hidden()
+    page.get_by_text("Show the settings").tap()
+    expect(page.get_by_text("The settings of")).to_be_visible()
 
 
 @pytest.mark.parametrize(
@@ -106,15 +134,26 @@ def test_verdicts_have_a_colour_and_a_word(visit):
         ("Table 7", "Imagenette: Table 7"),
         ("Welch's test", "All the verdicts: Welch’s test"),
         ("cifar10", re.compile("^CIFAR-10$")),
+        ("Fig 7", "Decision boundaries: The paper’s Fig. 7"),
+        ("Fig. 7", "Decision boundaries: The paper’s Fig. 7"),
+        ("islands", "No island is missed"),
+        ("Plane.through", "API: hs.Plane.through"),
+        ("hs.skelex", re.compile(r"API: hs.skelex$")),
+        ("hyperstrip.boundex()", re.compile(r"API: hs.boundex$")),
     ],
 )
 def test_search_puts_the_right_passage_first(visit, query, first):
     page = visit(f"search.html?q={query}")
     result = page.locator("#search-results li").first
     expect(result.locator("a")).to_contain_text(first)
-    expect(result).to_contain_text(query.strip('"')[:5], ignore_case=True)
     result.locator("a").click()
-    expect(page.locator(":target > :is(h1, h2, h3)")).to_be_in_viewport()
+    expect(page.locator(":target > :is(h1, h2, h3), dt:target")).to_be_in_viewport()
+
+
+def test_an_excerpt_keeps_numbers_and_names_whole(visit):
+    result = visit("search.html?q=cifar10_cnn").locator("#search-results li", has_text="API:").first
+    expect(result.locator("mark")).to_have_text("cifar10_cnn")
+    expect(result).to_contain_text("dropout: float = 0.5")
 
 
 def test_a_query_stays_text(visit):
@@ -138,18 +177,25 @@ def test_a_figure_opens_large(visit):
     expect(page.locator("dialog[open]")).to_have_count(0)
 
 
-def test_a_large_figure_holds_the_page_still_and_closes_by_key_or_button(visit):
+def test_a_large_figure_holds_the_page_still_and_closes_by_key_button_or_back(visit):
     page = visit("book/cone/xor.html")
     page.evaluate("document.documentElement.dataset.theme = 'dark'")
+    page.locator("figure img").first.scroll_into_view_if_needed()
+    settle(page)
+    place = page.evaluate("scrollY")
     for close in (
         lambda: page.keyboard.press("Escape"),
         page.get_by_role("button", name="Close").tap,
+        page.go_back,
     ):
         page.locator("figure img").first.press("Enter")
         expect(page.locator("dialog[open] img")).to_have_css("filter", "none")
         expect(page.locator("html")).to_have_css("overflow-y", "hidden")
         close()
         expect(page.locator("dialog.enlarged")).to_have_count(0)
+        page.wait_for_function("!history.state.enlarged")
+        settle(page)
+        assert page.url.endswith("xor.html") and page.evaluate("scrollY") == place
 
 
 def test_tab_passes_the_figures_and_reaches_next(visit):
@@ -181,6 +227,10 @@ def test_the_api_lists_its_names_and_its_examples_run(visit, capsys):
     assert not re.search(
         r"object|Any\b|dtype|>>>", " ".join(page.locator("dt, pre").all_inner_texts())
     )
+    heads = [
+        text.split("(")[0].strip() for text in page.locator("dl.function > dt").all_inner_texts()
+    ]
+    assert len(heads) == len(set(heads)) and {"skelex", "reference.skelex"} <= set(heads)
     examples = page.locator("dd pre").all_inner_texts()
     assert len(examples) > 10
     for source in examples:
@@ -266,6 +316,15 @@ def test_the_explorer_steps_through_layers_and_shows_a_map(visit, gesture):
     expect(widget).to_contain_text(re.compile(r"\d+ tiles"))
     getattr(widget.locator(".bk-events"), gesture)()
     expect(widget).to_contain_text(re.compile(r"f3 = .* x₁ .* x₂"))
+
+
+def test_the_keyboard_chooses_a_tile(visit):
+    widget, maps = visit("book/skelex/skeletons.html").locator("#widget-skeleton"), set()
+    for _ in range(3):
+        widget.get_by_role("button", name="next tile").press("Enter")
+        expect(readout := widget.get_by_text("x₁").last).to_contain_text("h5 = ")
+        maps.add(readout.inner_text())
+    assert len(maps) == 3
 
 
 def swipe(page, element, *way):
@@ -355,6 +414,17 @@ def test_a_change_of_height_keeps_the_place(visit):
     page.set_viewport_size({"width": 390, "height": 700})
     settle(page)
     assert abs(top_of(page, "#fewer-neurons") - before) < 2
+
+
+@pytest.mark.parametrize("name", ["cone/imagenette", "cone/cifar10"])
+def test_turning_the_phone_keeps_the_place(visit, name):
+    settle(page := visit(f"book/{name}.html"))
+    page.evaluate("document.querySelector('#fewer-neurons').scrollIntoView({behavior: 'instant'})")
+    for width, height in ((800, 390), (390, 800)):
+        settle(page)
+        page.set_viewport_size({"width": width, "height": height})
+        settle(page)
+        assert 0 <= top_of(page, "#fewer-neurons") < 120
 
 
 def test_a_swipe_up_from_the_ring_scrolls_the_page(visit):

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,7 +69,7 @@ def test_four_runs_decide_nothing():
         (["higher", "undecided"], True, "partly replicated"),
         (["higher", "lower"], True, "partly replicated"),
         (["lower", "undecided"], True, "not replicated"),
-        (["lower", "undecided"], False, "not in our setup"),
+        (["lower", "undecided"], False, "not replicated in our setup"),
         (["undecided"], True, "inconclusive"),
         (["higher", "pending"], True, "not tested"),
         ([], True, "not tested"),
@@ -75,6 +77,14 @@ def test_four_runs_decide_nothing():
 )
 def test_the_verdict_rule(outcomes, same_setup, expected):
     assert verdicts.verdict(outcomes, same_setup=same_setup) == expected
+
+
+@pytest.mark.parametrize("same_setup", [True, False])
+def test_variants_together_get_the_verdict_of_all_their_comparisons(same_setup):
+    outcomes = ("higher", "lower", "undecided", "pending")
+    for both in itertools.product(itertools.product(outcomes, repeat=2), repeat=2):
+        each = [verdicts.verdict(variant, same_setup=same_setup) for variant in both]
+        assert verdicts.together(each) == verdicts.verdict(sum(both, ()), same_setup=same_setup)
 
 
 @pytest.mark.parametrize(("target", "epochs"), [(0.2, 0.5), (0.45, 1.75), (0.5, 2), (0.6, 4)])

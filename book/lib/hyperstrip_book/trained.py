@@ -234,6 +234,10 @@ def save_cnn(path: Path, checkpoint: Checkpoint) -> None:
 def load_cnn(path: Path) -> Cnn:
     with _reading(path) as (tensors, about):
         record = Record.from_json(about["record"])
+    return cnn_of(record, tensors)
+
+
+def cnn_of(record: Record, tensors: dict[str, Tensor]) -> Cnn:
     spec = record.spec
     with seeded(0, "weights"):
         whole = classifier(

@@ -1,8 +1,9 @@
 """A chapter's sentences about results. They are outputs, in Markdown that any viewer shows.
 
-A conclusion is written whole, for the book's own runs, with a check after each sentence that states
-a fact. On a reader's own runs of the same question, a chapter shows which conclusions still hold.
-With another question it leaves them out. book/_ext/notebooks.py dresses all this for the site.
+A section's result and a conclusion are written whole, for the book's own runs, with a check after
+each sentence that states a fact. On a reader's own runs of the same question, a chapter shows which
+still hold. With another question it leaves them out. book/_ext/notebooks.py dresses all this for
+the site.
 """
 
 import math
@@ -27,7 +28,7 @@ from hyperstrip_book.chapter.parameters import (
     read_parameters,
 )
 from hyperstrip_book.chapter.tables import table
-from hyperstrip_book.chapter.verdicts import FINDINGS
+from hyperstrip_book.chapter.verdicts import FINDINGS, together
 from hyperstrip_book.chapter.yours import log
 from hyperstrip_book.figures import use_style
 
@@ -36,6 +37,7 @@ TOO_FEW = (
     "*The book's conclusions are not tested, since they rest on more runs than are here. With as "
     "many seeds as the book has, `-p retrain True` trains those that are missing.*"
 )
+OTHER_RESULT = "*These runs do not give the result that the book has for this section.*"
 #: `make book` fails on this. A reader who edits the parameters by hand only sees it.
 UNSUPPORTED = "*The book's conclusions are left out, since this run does not support one:*"
 _OTHER_FAMILY = """These tests are corrected for the comparisons on this page. With fewer of those
@@ -63,7 +65,7 @@ def start(namespace: dict[str, Any]) -> SimpleNamespace:
         (p.epochs, p.learning_rate) == (PAPER["epochs"], PAPER["learning_rate"])
         and set(p.widths) <= set(WIDTHS)
     )
-    _chapter.note, _chapter.box = note_on(namespace), DisplayHandle()
+    _chapter.note, _chapter.box = _note_on(changed), DisplayHandle()
     _chapter.box.display(Markdown(_chapter.note))
     return p
 
@@ -74,14 +76,13 @@ def _draw_inline() -> None:
         shell.run_line_magic("matplotlib", "inline")
 
 
-def note_on(namespace: dict[str, Any]) -> str:
-    changed = changed_parameters(namespace)
+def _note_on(changed: dict[str, Any]) -> str:
     listed = ", ".join(_code(f"{name} = {value}") for name, value in changed.items())
     if not listed:
         return ""
     return (
         f"> **Not the book's parameters.** This was executed with {listed}. The figures, tables "
-        "and verdicts follow those. The fixed text, and the cell that runs alone near the top, "
+        "and verdicts follow those. The fixed text, and any cell that does not use the parameters, "
         "tell of the book's own settings and results."
     )
 
@@ -129,31 +130,48 @@ def worded(verdict: str) -> str:
     return verdict if _chapter.protocol else FINDINGS.get(verdict, verdict)
 
 
-def judge(**claims: tuple[str, str]) -> SimpleNamespace:
-    """Show each claim with its verdict, and return the verdicts by these names."""
+def judge(**claims: tuple[str, str | dict[str, str]]) -> SimpleNamespace:
+    """Show each claim with its verdict, and return the verdicts by these names.
+
+    A claim that was tried in several ways comes with a verdict for each, named by a few words.
+    """
     column = "verdict" if _chapter.protocol else "finding, outside the paper's protocol"
-    claims = {name: (claim, worded(verdict)) for name, (claim, verdict) in claims.items()}
-    verdicts = {name: verdict for name, (_, verdict) in claims.items()}
+    verdicts, rows = {}, []
+    for name, (claim, found) in claims.items():
+        variants = found if isinstance(found, dict) else {}
+        verdicts[name] = worded(found if isinstance(found, str) else together(variants.values()))
+        rows.append((claim, verdicts[name]))
+        rows += [(f"… {way}", worded(verdict)) for way, verdict in variants.items()]
     quote(**verdicts)
-    rows = [
-        {"the paper's claim": claim, column: f"**{verdict}**"} for claim, verdict in claims.values()
-    ]
-    display(table(rows, markdown=rows[0]))
+    cells = [{"the paper's claim": claim, column: f"**{verdict}**"} for claim, verdict in rows]
+    display(table(cells, markdown=cells[0]))
     if _chapter.changed.keys() & {"widths", "activations"} and _chapter.has_tables:
         say(_OTHER_FAMILY)
-    _end_opening("".join(f"\n{claim}: **{verdict}**." for claim, verdict in claims.values()))
+    _end_opening("".join(f"\n{claim}: **{verdict}**." for claim, verdict in rows))
     return SimpleNamespace(**verdicts)
+
+
+def has_results() -> bool:
+    """Whether this execution asks the book's question, and has had all the runs for it so far."""
+    lacks_runs = _chapter.changed and (_chapter.too_few or log.missing)
+    return asks_the_books_question() and not lacks_runs
+
+
+def result(sentence: str) -> None:
+    """What a section found, as its first sentence. A `check` follows it."""
+    if _FAILS not in sentence:
+        display(Markdown(f"**{_line(sentence)}**"))
+    elif _chapter.changed:
+        display(Markdown(OTHER_RESULT))
+    else:
+        display(Markdown(f"{UNSUPPORTED} “{_line(sentence.replace(_FAILS, ''))}”"))
 
 
 def has_conclusions() -> bool:
     """Whether the book's conclusions can be tested on this execution. If not, it says why."""
-    if not asks_the_books_question():
-        display(Markdown(LEFT_OUT))
-    elif _chapter.changed and (_chapter.too_few or log.missing):
-        display(Markdown(TOO_FEW))
-    else:
-        return True
-    return False
+    if not has_results():
+        display(Markdown(TOO_FEW if asks_the_books_question() else LEFT_OUT))
+    return has_results()
 
 
 def check(*conditions: Any) -> str:
@@ -218,7 +236,7 @@ def start_own_network(namespace: dict[str, Any]) -> None:
 
     p = read_parameters(namespace)
     _draw_inline()
-    if note := note_on(namespace):
+    if note := _note_on(changed_parameters(namespace)):
         display(Markdown(note))
     plane_from(p.origin, p.u, p.v)
     if p.point and not Box.of(p.box).contains(as_points(p.point)).all():

@@ -62,23 +62,16 @@ def _escape(text: Any) -> str:
 def ours_beside_theirs(
     summaries: Mapping[str, pd.DataFrame], printed: pd.DataFrame, widths: Iterable[int]
 ) -> Table:
-    """The paper's table for each width, with our rows over its row for each activation."""
+    """The paper's table for each width. Its row for an activation comes under our first one."""
     parts, ours = [], [name for summary in summaries.values() for _, name in summary.index]
     for width in sorted(widths, reverse=True):
-        theirs = printed[printed["width"] == width].set_index("activation").assign(runs=5)
+        theirs = printed[printed["width"] == width].set_index("activation")
         rows = []
         for name in dict.fromkeys(ours):
-            found = {
-                source: _figures(summary, width, name) for source, summary in summaries.items()
-            }
+            found = [(source, _figures(each, width, name)) for source, each in summaries.items()]
             if name in theirs.index:
-                found["paper"] = row = theirs.loc[name].to_dict()
-                if not float(row["worst"]) <= float(row["mean"]) <= float(row["best"]):
-                    row["mean"] += " (misprint)"
-            rows += [
-                figures | {"activation": f"{LABELS[name]}, {source}"}
-                for source, figures in found.items()
-            ]
+                found.insert(1, ("paper", _papers_figures(theirs.loc[name])))
+            rows += [row | {"activation": f"{LABELS[name]}, {source}"} for source, row in found]
         body = table(pd.DataFrame(rows, columns=["activation", "runs", *STATISTICS]))
         title = f"Table {theirs['table'].iloc[0]}: test" if len(theirs) else "Test"
         parts.append(f"### {title} accuracy at width {width}\n\n{body}")
@@ -91,6 +84,15 @@ def _figures(summary: pd.DataFrame, width: int, activation: str) -> dict[str, An
     row = summary.loc[width, activation]
     figures = row[STATISTICS].dropna().items()
     return {"runs": int(row["runs"])} | {str(k): _format(value, ".4f") for k, value in figures}
+
+
+def _papers_figures(printed: pd.Series) -> dict[str, Any]:
+    """Rounded to as many places as ours."""
+    row = printed[STATISTICS].astype(float)
+    figures = {str(name): _format(value, ".4f") for name, value in row.items()}
+    if not row["worst"] <= row["mean"] <= row["best"]:
+        figures["mean"] += " (misprint)"
+    return {"runs": 5} | figures
 
 
 def interval(gap: Gap, unit: float = 100) -> str:

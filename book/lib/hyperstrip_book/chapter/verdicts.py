@@ -15,7 +15,17 @@ FINDINGS = {
     "replicated": "found in these runs",
     "partly replicated": "partly found in these runs",
     "not replicated": "not found in these runs",
-    "not in our setup": "not found in these runs",
+    "not replicated in our setup": "not found in these runs",
+}
+
+#: For each verdict, some outcomes that give it.
+_OUTCOMES = {
+    "replicated": ["higher"],
+    "partly replicated": ["higher", "lower"],
+    "not replicated": ["lower"],
+    "not replicated in our setup": ["lower"],
+    "inconclusive": ["undecided"],
+    NOT_TESTED: ["pending"],
 }
 
 
@@ -31,7 +41,14 @@ def verdict(outcomes: Iterable[str], claimed: str = "higher", same_setup: bool =
         return "inconclusive"
     if claimed in found:
         return "replicated" if found == {claimed} else "partly replicated"
-    return "not replicated" if same_setup else "not in our setup"
+    return "not replicated" if same_setup else "not replicated in our setup"
+
+
+def together(verdicts: Iterable[str]) -> str:
+    """What the rule gives for all the comparisons behind these verdicts at once."""
+    found = set(verdicts)
+    outcomes = (outcome for each in found for outcome in _OUTCOMES[each])
+    return verdict(outcomes, same_setup="not replicated" in found)
 
 
 def of_gaps(gaps: Iterable[Gap], claimed: str = "higher", same_setup: bool = False) -> str:

@@ -15,10 +15,12 @@ from .networks import plot_sampled_decision as plot_sampled_decision
 from .networks import plot_shape as plot_shape
 from .networks import plot_skeleton as plot_skeleton
 from .networks import plot_surface as plot_surface
+from .pre_activations import plot_pre_activations as plot_pre_activations
 from .runs import plot_curves as plot_curves
 from .runs import plot_curves_by as plot_curves_by
 from .runs import plot_gains as plot_gains
 from .runs import plot_intervals as plot_intervals
+from .runs import plot_leads as plot_leads
 from .runs import plot_ratios as plot_ratios
 from .runs import plot_rows as plot_rows
 from .runs import plot_seeds as plot_seeds

@@ -1,6 +1,6 @@
 """Benchmark runs: their curves, their seeds, and the differences between them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -142,6 +142,24 @@ def plot_intervals(
     ax.set_yticks(range(len(names)), list(ticks.values()))
     ax.set(ylim=(max(len(names), 1) - 0.5, -0.5), xlabel=label)
     ax.grid(axis="x")
+    finish()
+
+
+def plot_leads(leads: Mapping[str, Sequence[tuple[str, Gap]]]) -> None:
+    """A figure with a panel for each cone, and a bar for each gap in its activation's colour."""
+    axes = panels(1, len(leads), 3, sharex=True, sharey=True)
+    for ax, (name, gaps) in zip(axes, leads.items(), strict=True):
+        for row, (activation, gap) in enumerate(gaps):
+            if gap.outcome == "pending":
+                ax.text(0, row, f" {NOT_TESTED}", va="center", color=GREY)
+                continue
+            mean, low, high = 100 * np.array([gap.difference, gap.low, gap.high])
+            ax.barh(row, mean, 0.62, color=colour(activation), alpha=0.5)
+            ax.hlines(row, low, high, INK, linewidth=1.2)
+            ax.text(np.nanmax([high, mean, 0]), row, f" {mean:.1f}".replace("-", "−"), va="center")
+        ax.set_yticks(range(len(gaps)), [gap.label for _, gap in gaps])
+        ax.set(title=LABELS[name], xlabel="points above ReLU", ylim=(len(gaps) - 0.5, -0.5))
+        ax.margins(x=0.25)
     finish()
 
 

@@ -1,23 +1,29 @@
 """The cones' leads under each control, side by side. This is a summary, and no further test."""
 
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from hyperstrip.activations import LABELS
-from hyperstrip_book import store
-from hyperstrip_book.chapter.gaps import CONES, Gaps
+from hyperstrip_book import paper, store
+from hyperstrip_book.chapter.gaps import CONES, Gap, Gaps, against_relu
 from hyperstrip_book.studies import resnet_controls, vgg
 from hyperstrip_book.studies.cifar10_controls import cifar
 from hyperstrip_book.studies.study import Contrast, less, paired_gaps, runs_of
 
+#: The linear layer that has each cone's slope at zero.
+_AS_STEEP = {"cone": "identity", "parabolic-cone": "doubled-identity"}
+
+
+def _lead(name: str, rival: str = "relu", trunk: str = "relu", **settings: Any) -> Contrast:
+    return less("", cifar(name, trunk_activation=trunk, **settings), cifar(rival, **settings))
+
 
 def _contrasts(name: str) -> dict[str, Contrast | None]:
-    def lead(rival: str = "relu", trunk: str = "relu", **settings: Any) -> Contrast:
-        return less("", cifar(name, trunk_activation=trunk, **settings), cifar(rival, **settings))
-
-    clean, small = (resnet_controls.STUDY.families[kind] for kind in ("clean", "small"))
-    faint, ordinary = (vgg.STUDY.families[kind, "leads"] for kind in ("faint", "ordinary"))
-    as_steep = "identity" if name == "cone" else "doubled-identity"
+    lead = partial(_lead, name)
+    on_resnet = resnet_controls.STUDY.families
+    on_vgg = {kind: vgg.STUDY.families[kind, "leads"] for kind in vgg.DIVISORS}
     return {
         "CIFAR-10": lead(),
         "… with 64 neurons": lead(width=64),
@@ -25,27 +31,43 @@ def _contrasts(name: str) -> dict[str, Contrast | None]:
         "… without dropout": lead(dropout=0),
         "… without dropout, at 10 × the learning rate": lead(dropout=0, learning_rate=1e-3),
         "… over a linear layer": lead("identity"),
-        "… over a linear layer, with the cone's slope": lead(as_steep),
+        "… over a linear layer, with the cone's slope": lead(_AS_STEEP[name]),
         "… in every layer, with 64 neurons": lead(width=64, trunk=name),
-        "Imagenette, on a VGG": ordinary[name, "relu"],
-        "… with faint images": faint[name, "relu"],
-        "Imagenette, on a ResNet": clean[name, "relu"],
-        "… with rates tuned": clean.get((name, "relu", "tuned")),
-        "… with small features": small[name, "relu"],
-        "… with small features, and rates tuned": small.get((name, "relu", "tuned")),
+        "Imagenette, on a VGG": on_vgg["ordinary"][name, "relu"],
+        "… with faint images": on_vgg["faint"][name, "relu"],
+        "Imagenette, on a ResNet": on_resnet["ordinary"][name, "relu"],
+        "… with rates tuned": on_resnet["ordinary"].get((name, "relu", "tuned")),
+        "… with faint features": on_resnet["faint"][name, "relu"],
+        "… with faint features, and rates tuned": on_resnet["faint"].get((name, "relu", "tuned")),
     }
 
 
+def _judged(label: str, contrast: Contrast, p: SimpleNamespace) -> Gap:
+    """With no correction."""
+    family = {label: contrast._replace(label=label)}
+    seeds = p.seeds if next(iter(contrast.weights)).dataset == "cifar10" else p.fresh_seeds
+    return paired_gaps(family, store.load_records(runs_of([family], seeds), p), seeds)[label]
+
+
 def of_each_cone(p: SimpleNamespace) -> dict[str, Gaps]:
-    """A gap for each control that was run. Each is judged with no correction."""
-    found: dict[str, Gaps] = {LABELS[name]: {} for name in CONES}
-    for name in CONES:
-        for label, contrast in _contrasts(name).items():
-            if contrast:
-                family = {label: contrast._replace(label=label)}
-                seeds = (
-                    p.seeds if next(iter(contrast.weights)).dataset == "cifar10" else p.fresh_seeds
-                )
-                records = store.load_records(runs_of([family], seeds), p)
-                found[LABELS[name]] |= paired_gaps(family, records, seeds)
-    return found
+    """A gap for each control that was run."""
+    return {
+        LABELS[name]: {
+            label: _judged(label, contrast, p)
+            for label, contrast in _contrasts(name).items()
+            if contrast
+        }
+        for name in CONES
+    }
+
+
+def in_short(name: str, p: SimpleNamespace) -> list[tuple[str, Gap]]:
+    """The story of one cone in four leads over ten ReLUs, each with the activation that has it."""
+    papers = against_relu(paper.table("cifar10", [10]))[10, name]
+    trained_well = _lead(name, dropout=0, learning_rate=1e-3)
+    return [
+        (name, replace(papers, label="in the paper")),
+        (name, _judged("in our network", _lead(name), p)),
+        ("identity", _judged("a linear layer with\nthe cone's slope", _lead(_AS_STEEP[name]), p)),
+        (name, _judged("the cone, with better\ntraining for both", trained_well, p)),
+    ]

@@ -20,7 +20,7 @@ from hyperstrip_book.studies.study import (
 
 FRESH_SEEDS = tuple(range(5, 20))
 #: Imagenette's features as they are, and divided by 255 as the paper's may have been.
-FEATURES = {"clean": 1.0, "small": 1 / 255}
+FEATURES = {"ordinary": 1.0, "faint": 1 / 255}
 #: What stands in for ten Cones: by its label, a layer and its width.
 STAND_INS = {
     **{LAYER_LABELS[name]: (name, 10) for name in (*TABLE_1, "identity", "abs", "steep-leak")},
@@ -29,7 +29,7 @@ STAND_INS = {
     "Generalized Cone, learned": ("generalized-cone", 10),
 }
 #: The rates that seeds 0 to 4 chose.
-_TUNED = {"clean": {"cone": 1e-3, "relu": 1e-4}, "small": {"cone": 1e-2, "relu": 1e-3}}
+_TUNED = {"ordinary": {"cone": 1e-3, "relu": 1e-4}, "faint": {"cone": 1e-2, "relu": 1e-3}}
 
 
 def stand_ins(kind: str, seeds: Sequence[int] = SEEDS) -> dict[RunSpec, str]:
@@ -51,8 +51,8 @@ def without_dropout(kind: str, seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
 
 
 def learning_rate_search(kind: str, seeds: Sequence[int] = SEEDS) -> list[RunSpec]:
-    """Four decades, shifted up by one for small features, with a tenth held out to choose."""
-    rates = {"clean": (1e-5, 1e-4, 1e-3, 1e-2), "small": (1e-4, 1e-3, 1e-2, 1e-1)}[kind]
+    """Four decades, shifted up by one for faint inputs, with a tenth held out to choose."""
+    rates = {"ordinary": (1e-5, 1e-4, 1e-3, 1e-2), "faint": (1e-4, 1e-3, 1e-2, 1e-1)}[kind]
     settings = {"feature_scale": FEATURES[kind], "validation_fraction": 0.1}
     return [spec for rate in rates for spec in _contenders(seeds, learning_rate=rate, **settings)]
 
@@ -77,7 +77,7 @@ def _family(kind: str) -> Family:
 
     family = pairs(layer, *AMONG_CONTENDERS)
     family |= pairs(tuned, ("cone", "relu"), at="tuned", words=", at tuned rates")
-    if kind == "small":  # where there is a gap to explain
+    if kind == "faint":  # where there is a gap to explain
         family |= pairs(layer, ("steep-leak", "relu"))
         family["wider-relu", "relu"] = less(
             "ReLU, width 20 − ReLU", layer("relu", 20), layer("relu")
