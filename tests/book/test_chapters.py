@@ -51,14 +51,27 @@ def test_the_stored_records_open_and_are_the_books_whole_plan(dataset):
 
 def test_the_readmes_numbers_are_the_chapters():
     findings = (ROOT / "README.md").read_text().split("## Findings")[1].split("##")[0]
-    tables, why, when, vgg = (
+    tables, why, when, vgg, resnet = (
         quoted(read(CHAPTERS[name]))
-        for name in ("cifar10", "why_cone_wins", "when_to_try_cone", "imagenette")
+        for name in (
+            "cifar10",
+            "why_cone_wins",
+            "when_to_try_cone",
+            "imagenette",
+            "imagenette_controls",
+        )
     )
     expected = [tables["cone"], why["past"], when["lift"], when["cone_at_best"]]
-    expected += [vgg["cone"], vgg["papers_cone"]]
+    expected += [vgg["cone"], resnet["fresh_lead"], vgg["papers_cone"]]
     assert re.findall(r"(?<= )\d+(?:\.\d|%)?", findings) == expected
     assert len(re.findall(r"\S*\w\S*", findings)) <= 170
+
+
+def test_a_row_of_means_pools_no_runs_of_another_setting():
+    table = re.findall(
+        r"\| [^|]+ \| (\d+) \| [\d.]+% \|", printed(read(CHAPTERS["when_to_try_cone"]))
+    )
+    assert table == ["5"] * 8
 
 
 def test_each_verdict_has_a_row_or_its_chapter_is_named_under_the_rows():

@@ -60,9 +60,9 @@ def mark_images(ax: Axes) -> None:
 
 
 def name_images(result: Mapping[str, Any], names: Sequence[str]) -> str:
-    """Such as 'A: cat (0), B: ship (1), C: frog (4)', with the images' places in the test set."""
+    """Such as 'A: cat (image 0), B: ship (image 1)', with their places in the test set."""
     images = zip("ABC", result["labels"], result["images"], strict=True)
-    return ", ".join(f"{letter}: {names[label]} ({index})" for letter, label, index in images)
+    return ", ".join(f"{letter}: {names[label]} (image {index})" for letter, label, index in images)
 
 
 def class_key(names: Sequence[str]) -> list[Patch]:
