@@ -174,6 +174,7 @@ def test_retraining_a_table_chapter_uses_only_the_new_runs(tmp_path, data_dir):
     notebook = run("imagenette", tmp_path, retrain=True, **settings)
     assert "faint: 8 of 8 runs" in printed(notebook)
     assert quoted(notebook)["accurate"] == "not tested"
+    assert printed(notebook).count("| … with ordinary images | **not tested** |") == 2
     assert "## Your runs beside the book's" in printed(notebook) and "ours," not in printed(
         notebook
     ).replace("yours,", "")

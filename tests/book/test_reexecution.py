@@ -66,6 +66,8 @@ def test_other_parameters(name, tmp_path):
     parameters, untested = OTHERS[name]
     check(name, notebook := run(name, tmp_path, **parameters), parameters)
     assert all(quoted(notebook)[claim] == "not tested" for claim in untested)
+    if untested:  # one untested variant would be enough to leave its claim untested
+        assert set(re.findall(r"\| … [^|]+\| \*\*(.+?)\*\*", printed(notebook))) <= {"not tested"}
     assert "pending" not in printed(notebook) or name == "your_own_activation"
 
 

@@ -91,7 +91,7 @@ def test_verdicts_have_a_colour_and_a_word(visit):
         "all => all.map(e => [e.innerText, getComputedStyle(e).background])"
     )
     colours = dict(pairs)
-    assert len(pairs) > 20
+    assert len(pairs) > 28
     words = ("replicated", "partly replicated", "not replicated in our setup")
     assert len({colours[word] for word in words}) == 3
 
@@ -146,6 +146,8 @@ def test_search_puts_the_right_passage_first(visit, query, first):
     page = visit(f"search.html?q={query}")
     result = page.locator("#search-results li").first
     expect(result.locator("a")).to_contain_text(first)
+    as_printed = {"Fig 7": "Fig. 7", "hyperstrip.boundex()": "boundex"}.get(query, query)
+    expect(result).to_contain_text(as_printed.strip('"')[:5], ignore_case=True)
     result.locator("a").click()
     expect(page.locator(":target > :is(h1, h2, h3), dt:target")).to_be_in_viewport()
 
